@@ -1,0 +1,3 @@
+subdir('matmul')
+subdir('bench')
+subdir('examples')

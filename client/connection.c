@@ -1,0 +1,1 @@
+#include <gpudx/gpudx.h>

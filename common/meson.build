@@ -1,0 +1,13 @@
+common_lib = static_library(
+  'common',
+  'error.c',
+  'text.c',
+  include_directories: project_inc,
+  gnu_symbol_visibility: 'hidden',
+  dependencies: [threads, dl],
+)
+common = declare_dependency(
+  link_with: common_lib,
+  include_directories: project_inc,
+  dependencies: [threads, dl],
+)

@@ -1,0 +1,181 @@
+/*
+ * libgpudx: packet queues and memory regions, served by gpudxd.
+ *
+ * A call that fails returns a negative errno value, leaves its outputs alone, and stores a sentence
+ * for gpudx_last_error(). The library prints nothing and installs no signal handler. Any call may
+ * run in any thread beside any other, except that nothing may be using an object while it is being
+ * closed. Handles do not survive fork().
+ *
+ * Every wait, here and in <gpudx/device.cuh>, can end with:
+ *   -ETIMEDOUT     the timeout passed; the queue is fine
+ *   -ECANCELED     gpudx_queue_stop() was called
+ *   -ESHUTDOWN     the daemon was stopped
+ *   -ECONNRESET    the daemon died
+ *   -ECONNABORTED  an administrator evicted this tenant
+ *   -EPROTO        this process damaged the ring
+ *   -EIO           the device failed
+ * All but the first are final. Packets that an rx ring already holds are delivered before any
+ * status except -ECANCELED.
+ */
+#ifndef GPUDX_H
+#define GPUDX_H
+
+#include <stddef.h>
+
+#include <gpudx/packet.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct gpudx_tenant;
+struct gpudx_queue;
+struct gpudx_region;
+
+const char *gpudx_version(void);
+
+/* Why this thread's latest failed call failed, and what to do about it. */
+const char *gpudx_last_error(void);
+
+/* Describes a status that a kernel got from a wait. */
+const char *gpudx_strerror(int status);
+
+/*
+ * Becomes a tenant. `name` shows in gpudxctl and metrics; NULL means the program's name. The socket
+ * is $GPUDX_SOCKET, else that of this user's own daemon, else the system's.
+ */
+int gpudx_connect(const char *name, struct gpudx_tenant **ret);
+
+/* Closes the tenant's remaining queues and regions too. Takes NULL. */
+void gpudx_disconnect(struct gpudx_tenant *tenant);
+
+/* "The GPU" is that of the calling thread's CUDA context, or device 0 if it has none. */
+enum gpudx_memory {
+	GPUDX_MEMORY_HOST, /* for CPU code */
+	GPUDX_MEMORY_GPU,  /* for kernels; -ENODEV without a GPU */
+	GPUDX_MEMORY_AUTO, /* the GPU if there is one; gpudx_queue_info() tells which, and why */
+};
+
+/* Queues */
+
+enum gpudx_queue_flags {
+	/* The worker never sleeps on this queue: the lowest latency, for the price of a core. */
+	GPUDX_QUEUE_BUSY_POLL = 1 << 0,
+	/* Fail with -EOPNOTSUPP unless the device itself reads and writes the queue's memory. */
+	GPUDX_QUEUE_REQUIRE_DIRECT = 1 << 1,
+};
+
+/* Zero means the default in every field but `size`, and NULL options mean all defaults. */
+struct gpudx_queue_options {
+	size_t size;         /* sizeof this struct */
+	uint32_t memory;     /* enum gpudx_memory */
+	uint32_t flags;      /* enum gpudx_queue_flags */
+	uint32_t slots;      /* packets that the ring holds; rounded up to a power of two */
+	uint32_t max_packet; /* tx: room in each slot; default GPUDX_MAX_PACKET */
+	uint64_t ring_bytes; /* payload that the ring holds; default 16 MiB. On tx, `slots` wins */
+	struct gpudx_queue *from; /* tx: send from this rx queue's address and port */
+};
+
+/* Receives what is sent to `url`, such as "udp://0.0.0.0:4991". Port 0 picks a free port. */
+int gpudx_rx_open(struct gpudx_tenant *tenant, const char *url,
+		  const struct gpudx_queue_options *options, struct gpudx_queue **ret);
+
+/* Sends to `url`, or to a packet's own `peer`. With `options->from`, `url` may be NULL. */
+int gpudx_tx_open(struct gpudx_tenant *tenant, const char *url,
+		  const struct gpudx_queue_options *options, struct gpudx_queue **ret);
+
+/* Ends every wait on the queue, now and later, with -ECANCELED. Safe in a signal handler. */
+void gpudx_queue_stop(struct gpudx_queue *q);
+
+/* Gives a tx queue up to a second to drain. No kernel may still use the queue. Takes NULL. */
+void gpudx_queue_close(struct gpudx_queue *q);
+
+/* The strings live as long as the queue. */
+struct gpudx_queue_info {
+	size_t size; /* set it to sizeof this struct */
+	uint64_t id;
+	uint32_t memory; /* GPUDX_MEMORY_HOST or GPUDX_MEMORY_GPU */
+	uint32_t slots;
+	uint64_t ring_bytes;
+	uint64_t burst_bytes; /* rx: what the device holds without loss until a worker comes by */
+	struct gpudx_address local;
+	const char *url;      /* numeric, with the port that was picked */
+	const char *driver;   /* "socket" */
+	const char *data;     /* "staged" or "direct" */
+	const char *doorbell; /* "cpu" */
+	const char *why;      /* why no better path was taken, or "" */
+};
+
+int gpudx_queue_info(const struct gpudx_queue *q, struct gpudx_queue_info *info);
+
+/* Everything offered to a queue ends up in `packets` or in `dropped`. */
+struct gpudx_queue_stats {
+	size_t size;      /* set it to sizeof this struct */
+	uint64_t packets; /* rx: put in the ring; tx: handed to the device */
+	uint64_t bytes;
+	uint64_t dropped;             /* for any cause: the sum of those below */
+	uint64_t dropped_ring_full;   /* rx: the tenant was too slow */
+	uint64_t dropped_kernel;      /* rx: the socket buffer overflowed, or a checksum was bad */
+	uint64_t dropped_too_large;   /* more than the slot or the network takes */
+	uint64_t dropped_unreachable; /* tx: no destination, or no route to it */
+	uint64_t dropped_refused;     /* tx: policy or a firewall forbids the destination */
+};
+
+/* Asks the daemon, so keep it off the fast path. */
+int gpudx_queue_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats);
+
+/*
+ * Fills in a descriptor of a GPU queue, for <gpudx/device.cuh>. Pass GPUDX_DESCRIPTOR_VERSION: the
+ * result has exactly that layout, or the call fails with -EPROTONOSUPPORT.
+ */
+int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,
+			   struct gpudx_descriptor *ret);
+
+/* The data path of host queues. It makes system calls only to sleep, or to wake a sleeper. */
+
+/* Borrows 1 to `max` received packets, in order, and returns how many. */
+int gpudx_recv(struct gpudx_queue *rx, struct gpudx_packet *packets, unsigned max,
+	       uint64_t timeout_ns);
+
+/* Borrows 1 to `max` empty buffers and returns how many. Packets leave in this order. */
+int gpudx_reserve(struct gpudx_queue *tx, struct gpudx_packet *packets, unsigned max,
+		  uint64_t timeout_ns);
+
+/* Sends reserved packets. One with too large a `size` is dropped, and -EMSGSIZE returned. */
+int gpudx_send(struct gpudx_queue *tx, const struct gpudx_packet *packets, unsigned count);
+
+/*
+ * Gives back received packets, or reserved ones unsent, in any order. A ring cannot lap a packet
+ * that is still on loan, so give back every one.
+ */
+void gpudx_release(struct gpudx_queue *q, const struct gpudx_packet *packets, unsigned count);
+
+/* Waits until the device has taken all that was sent so far. Also for GPU queues. */
+int gpudx_flush(struct gpudx_queue *tx, uint64_t timeout_ns);
+
+/*
+ * Returns a descriptor for poll() or epoll, owned by the queue. Call gpudx_recv() or
+ * gpudx_reserve() until it returns -ETIMEDOUT; the fd becomes readable when it is worth another go.
+ */
+int gpudx_queue_fd(struct gpudx_queue *q);
+
+/* Regions: zeroed memory that the daemon allocates, and that no other tenant has ever seen. */
+
+int gpudx_region_create(struct gpudx_tenant *tenant, enum gpudx_memory memory, size_t size,
+			struct gpudx_region **ret);
+
+/* A device pointer for a GPU region, a host pointer for a host region. */
+void *gpudx_region_data(const struct gpudx_region *region);
+
+enum gpudx_memory gpudx_region_memory(const struct gpudx_region *region);
+
+/* No kernel may still use the region. Takes NULL. */
+void gpudx_region_destroy(struct gpudx_region *region);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,50 @@
+/* What a packet and a queue look like, to host code and kernels alike. */
+#ifndef GPUDX_PACKET_H
+#define GPUDX_PACKET_H
+
+#include <errno.h>
+#include <stdint.h>
+
+/* The largest UDP payload that IPv4 carries, and so the largest that every tx queue can send. */
+#define GPUDX_MAX_PACKET 65507
+
+/* Timeouts are in nanoseconds. */
+#define GPUDX_MS UINT64_C(1000000)
+#define GPUDX_SECOND UINT64_C(1000000000)
+
+struct gpudx_address {
+	uint8_t ip[16]; /* IPv6, or IPv4 as ::ffff:a.b.c.d; network byte order */
+	uint32_t scope; /* interface index of a link-local IPv6 address, else 0 */
+	uint16_t port;  /* host byte order */
+	uint16_t reserved;
+};
+
+/*
+ * A loan of one slot of a queue. Receiving or reserving fills it in; releasing or sending ends the
+ * loan. A reserved packet comes with `size` set to the room at `data`, and `peer` zeroed.
+ */
+struct gpudx_packet {
+	void *data;       /* rx: any alignment; tx: aligned to 16 bytes */
+	uint32_t size;    /* payload bytes */
+	uint32_t seq;     /* position in the queue; starts anywhere and wraps; do not change it */
+	uint64_t time_ns; /* rx: arrival, on CLOCK_REALTIME */
+	struct gpudx_address peer; /* rx: source; tx: destination, or port 0 for the queue's own */
+};
+
+#define GPUDX_DESCRIPTOR_VERSION 1
+
+/* A queue as a kernel sees it. gpudx_queue_descriptor() fills it in; pass it by value. */
+struct gpudx_descriptor {
+	uint32_t version;
+	uint32_t slot_bits;  /* the ring has 1 << slot_bits slots */
+	uint32_t stride;     /* tx: bytes from one slot's buffer to the next; rx: 0 */
+	uint32_t max_packet; /* tx: the most that one slot sends */
+	struct gpudx_ring_header *header;
+	uint64_t *words;
+	struct gpudx_ring_meta *meta;
+	uint8_t *done;
+	uint8_t *data;
+	struct gpudx_claim *claim;
+};
+
+#endif

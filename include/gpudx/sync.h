@@ -1,0 +1,136 @@
+/*
+ * Atomics, a clock and a pause with one spelling for the CPU and the GPU, so that code that both
+ * run is written once. An implementation detail of the other headers.
+ *
+ * `sys` operations pair with another processor, through pinned host memory; they are loads and
+ * stores only, since PCIe hosts need not have atomics. `dev` operations stay on one processor.
+ */
+#ifndef GPUDX_SYNC_H
+#define GPUDX_SYNC_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+#ifdef __CUDACC__
+#define GPUDX_INLINE static __host__ __device__ __forceinline__
+#else
+#define GPUDX_INLINE static inline __attribute__((always_inline, unused))
+#endif
+
+#ifdef __CUDA_ARCH__
+
+#define GPUDX_LOAD_(name, type, order, ptx, reg)                                                   \
+	GPUDX_INLINE type name(const type *p)                                                      \
+	{                                                                                          \
+		type value;                                                                        \
+		asm volatile("ld." ptx " %0, [%1];" : "=" reg(value) : "l"(p) : "memory");         \
+		return value;                                                                      \
+	}
+#define GPUDX_STORE_(name, type, order, ptx, reg)                                                  \
+	GPUDX_INLINE void name(type *p, type value)                                                \
+	{                                                                                          \
+		asm volatile("st." ptx " [%0], %1;" ::"l"(p), reg(+value) : "memory");             \
+	}
+
+GPUDX_INLINE uint64_t gpudx_dev_sub_acquire64(uint64_t *p, uint64_t n)
+{
+	uint64_t old;
+
+	asm volatile("atom.acquire.gpu.global.add.u64 %0, [%1], %2;"
+		     : "=l"(old)
+		     : "l"(p), "l"(0 - n)
+		     : "memory");
+	return old;
+}
+
+GPUDX_INLINE bool gpudx_dev_cas64(uint64_t *p, uint64_t expected, uint64_t desired)
+{
+	return atomicCAS((unsigned long long *)p, expected, desired) == expected;
+}
+
+GPUDX_INLINE uint64_t gpudx_now(void)
+{
+	uint64_t ns;
+
+	asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+	return ns;
+}
+
+GPUDX_INLINE void gpudx_pause(void)
+{
+	__nanosleep(64);
+}
+
+/* A load from host memory takes a microsecond, which is pause enough. */
+GPUDX_INLINE void gpudx_sys_pause(void)
+{
+}
+
+#else
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
+#define GPUDX_LOAD_(name, type, order, ptx, reg)                                                   \
+	GPUDX_INLINE type name(const type *p)                                                      \
+	{                                                                                          \
+		return __atomic_load_n(p, __ATOMIC_##order);                                       \
+	}
+#define GPUDX_STORE_(name, type, order, ptx, reg)                                                  \
+	GPUDX_INLINE void name(type *p, type value)                                                \
+	{                                                                                          \
+		__atomic_store_n(p, value, __ATOMIC_##order);                                      \
+	}
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+GPUDX_INLINE uint64_t gpudx_dev_sub_acquire64(uint64_t *p, uint64_t n)
+{
+	return __atomic_fetch_sub(p, n, __ATOMIC_ACQUIRE);
+}
+
+GPUDX_INLINE bool gpudx_dev_cas64(uint64_t *p, uint64_t expected, uint64_t desired)
+{
+	return __atomic_compare_exchange_n(p, &expected, desired, false, __ATOMIC_RELAXED,
+					   __ATOMIC_RELAXED);
+}
+
+GPUDX_INLINE uint64_t gpudx_now(void)
+{
+	struct timespec t;
+
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return (uint64_t)t.tv_sec * 1000000000U + (uint64_t)t.tv_nsec;
+}
+
+GPUDX_INLINE void gpudx_pause(void)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("pause");
+#elif defined(__aarch64__)
+	__asm__ volatile("isb");
+#endif
+}
+
+GPUDX_INLINE void gpudx_sys_pause(void)
+{
+	gpudx_pause();
+}
+
+#endif
+
+/* clang-format off */
+GPUDX_LOAD_(gpudx_sys_load32,           uint32_t, RELAXED, "relaxed.sys.global.u32", "r")
+GPUDX_LOAD_(gpudx_sys_load_acquire32,   uint32_t, ACQUIRE, "acquire.sys.global.u32", "r")
+GPUDX_LOAD_(gpudx_sys_load_acquire64,   uint64_t, ACQUIRE, "acquire.sys.global.u64", "l")
+GPUDX_LOAD_(gpudx_dev_load32,           uint32_t, RELAXED, "relaxed.gpu.global.u32", "r")
+GPUDX_LOAD_(gpudx_dev_load64,           uint64_t, RELAXED, "relaxed.gpu.global.u64", "l")
+GPUDX_STORE_(gpudx_sys_store_release8,  uint8_t,  RELEASE, "release.sys.global.u8",  "r")
+GPUDX_STORE_(gpudx_sys_store_release64, uint64_t, RELEASE, "release.sys.global.u64", "l")
+GPUDX_STORE_(gpudx_dev_store32,         uint32_t, RELAXED, "relaxed.gpu.global.u32", "r")
+GPUDX_STORE_(gpudx_dev_store64,         uint64_t, RELAXED, "relaxed.gpu.global.u64", "l")
+GPUDX_STORE_(gpudx_dev_store_release64, uint64_t, RELEASE, "release.gpu.global.u64", "l")
+/* clang-format on */
+
+#undef GPUDX_LOAD_
+#undef GPUDX_STORE_
+
+#endif
