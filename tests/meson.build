@@ -1,0 +1,6 @@
+# A program named test-* in `tests_dir` is a cmocka program; core/test_programs.py runs each one.
+cmocka = dependency('cmocka')
+tests_dir = get_option('libexecdir') / 'gpudx-tests'
+tests_rpath = '$ORIGIN/../..' / get_option('libdir')
+
+subdir('core')

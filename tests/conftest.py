@@ -1,0 +1,125 @@
+"""Fixtures for every suite. The tests run against an install, which GPUDX_PREFIX names."""
+
+import ctypes
+import functools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+DEADLINE_S = 20
+
+
+def install_prefix():
+    if "GPUDX_PREFIX" not in os.environ:
+        raise pytest.UsageError("run scripts/test, or set GPUDX_PREFIX to an install with tests")
+    return Path(os.environ["GPUDX_PREFIX"]).resolve()
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver"
+    count = ctypes.c_int()
+    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)) or count.value == 0:
+        return "no GPU"
+    return None
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+    os.environ["PATH"] = f"{install_prefix() / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    # Otherwise a program reports undefined behaviour and carries on to exit 0.
+    os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and why_no_gpu():
+        pytest.skip(why_no_gpu())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true" and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"only GPU tests may be skipped in CI: {report.longrepr}"
+
+
+class Daemon:
+    """A private gpudxd. Programs that run with `env` are its tenants."""
+
+    def __init__(self, folder, args, env, socket_path):
+        self.socket = Path(socket_path or folder / "gpudxd.sock")
+        self.env = {**os.environ, **env, "GPUDX_SOCKET": str(self.socket)}
+        self.log_path = folder / "log"
+        command = [install_prefix() / "bin/gpudxd", "--socket", self.socket, *map(str, args)]
+        with self.log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def wait_until_ready(self):
+        deadline = time.monotonic() + DEADLINE_S
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as probe:
+                if probe.connect_ex(str(self.socket)) == 0:
+                    return
+            time.sleep(0.005)
+        pytest.fail(f"gpudxd did not start:\n{self.log()}")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Returns the exit status, or None if the daemon had to be killed."""
+        self.process.send_signal(signal.SIGCONT)
+        self.process.terminate()
+        try:
+            return self.process.wait(DEADLINE_S)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            return None
+
+
+@pytest.fixture(scope="session")
+def prefix():
+    return install_prefix()
+
+
+@pytest.fixture
+def start_daemon():
+    """start_daemon("--workers", 2, env={...}). Each must exit 0, unless the test killed it."""
+    started = []
+    # Not tmp_path: that can be longer than a socket's path may be.
+    root = Path(tempfile.mkdtemp(prefix="gpudx-test-"))
+
+    def start(*args, env=None, socket=None):
+        folder = root / str(len(started))
+        folder.mkdir()
+        started.append(Daemon(folder, args, env or {}, socket))
+        started[-1].wait_until_ready()
+        return started[-1]
+
+    yield start
+    ends = [(daemon.stop(), daemon.log()) for daemon in started]
+    shutil.rmtree(root)
+    for status, log in ends:
+        assert status in (0, -signal.SIGKILL), f"gpudxd ended with {status}:\n{log}"
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
