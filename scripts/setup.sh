@@ -50,12 +50,12 @@ common_option() {
 	exit 0
 }
 
-# Shows a command's output only if it fails.
+# Shows a command's output only if it fails, and then without ninja's progress lines.
 quietly() {
 	local output
 
 	output=$("$@" 2>&1) && return
-	printf '%s\n' "$output" >&2
+	grep -vE '^\[[0-9]+/[0-9]+\] ' <<<"$output" >&2
 	return 1
 }
 
@@ -135,7 +135,7 @@ compile() {
 		echo "${options[*]}" >"$dir/options"
 	fi
 	say "Building in build/$name"
-	quietly ninja -C "$dir" -j "$jobs" || die "the build in build/$name failed"
+	quietly ninja -C "$dir" -j "$jobs" -k 0 || die "the build in build/$name failed"
 }
 
 # stage NAME [MESON_OPTION...] compiles and installs, then sets GPUDX_PREFIX and PATH to match.
