@@ -1,7 +1,11 @@
 common_lib = static_library(
   'common',
+  'address.c',
+  'cuda.c',
   'error.c',
+  'shm.c',
   'text.c',
+  'url.c',
   include_directories: project_inc,
   gnu_symbol_visibility: 'hidden',
   dependencies: [threads, dl],

@@ -1,0 +1,101 @@
+/*
+ * The part of the CUDA driver API that we use, loaded at run time. It is declared here so that a
+ * build needs no toolkit and runs with or without a GPU; a test compares it with NVIDIA's header.
+ */
+#pragma once
+
+#include "common/error.h"
+
+struct cuda_context;
+struct cuda_stream;
+
+enum {
+	CUDA_OUT_OF_MEMORY = 2,
+	CUDA_ALLOCATION_PINNED = 1,
+	CUDA_HANDLE_POSIX_FD = 1,
+	CUDA_LOCATION_DEVICE = 1,
+	CUDA_ACCESS_READ_WRITE = 3,
+	CUDA_REGISTER_PORTABLE_MAPPED = 1 | 2,
+	CUDA_STREAM_NON_BLOCKING = 1,
+	CUDA_ATTRIBUTE_RDMA_WITH_VMM = 110,
+	CUDA_ATTRIBUTE_DMA_BUF = 124,
+};
+
+struct cuda_uuid {
+	uint8_t bytes[16];
+};
+
+struct cuda_location {
+	int type;
+	int id;
+};
+
+struct cuda_allocation {
+	int type;
+	int handle_types;
+	struct cuda_location location;
+	void *win32;
+	uint8_t compression;
+	uint8_t rdma_capable;
+	uint16_t usage;
+	uint8_t reserved[4];
+};
+
+struct cuda_access {
+	struct cuda_location location;
+	int flags;
+};
+
+/* X(name, suffix of the symbol, parameters) */
+/* clang-format off */
+#define CUDA_FUNCTIONS(X) \
+	X(cuInit, "", (unsigned)) \
+	X(cuGetErrorString, "", (int, const char **)) \
+	X(cuDeviceGetCount, "", (int *)) \
+	X(cuDeviceGet, "", (int *, int)) \
+	X(cuDeviceGetName, "", (char *, int, int)) \
+	X(cuDeviceGetUuid, "_v2", (struct cuda_uuid *, int)) \
+	X(cuDeviceGetPCIBusId, "", (char *, int, int)) \
+	X(cuDeviceGetAttribute, "", (int *, int, int)) \
+	X(cuDeviceTotalMem, "_v2", (size_t *, int)) \
+	X(cuDevicePrimaryCtxRetain, "", (struct cuda_context **, int)) \
+	X(cuCtxGetCurrent, "", (struct cuda_context **)) \
+	X(cuCtxGetDevice, "", (int *)) \
+	X(cuCtxPushCurrent, "_v2", (struct cuda_context *)) \
+	X(cuCtxPopCurrent, "_v2", (struct cuda_context **)) \
+	X(cuStreamCreate, "", (struct cuda_stream **, unsigned)) \
+	X(cuStreamSynchronize, "", (struct cuda_stream *)) \
+	X(cuStreamDestroy, "_v2", (struct cuda_stream *)) \
+	X(cuMemcpyHtoDAsync, "_v2", (uint64_t, const void *, size_t, struct cuda_stream *)) \
+	X(cuMemHostRegister, "_v2", (void *, size_t, unsigned)) \
+	X(cuMemHostUnregister, "", (void *)) \
+	X(cuMemHostGetDevicePointer, "_v2", (uint64_t *, void *, unsigned)) \
+	X(cuMemGetAllocationGranularity, "", (size_t *, const struct cuda_allocation *, int)) \
+	X(cuMemCreate, "", (uint64_t *, size_t, const struct cuda_allocation *, uint64_t)) \
+	X(cuMemRelease, "", (uint64_t)) \
+	X(cuMemExportToShareableHandle, "", (void *, uint64_t, int, uint64_t)) \
+	X(cuMemImportFromShareableHandle, "", (uint64_t *, void *, int)) \
+	X(cuMemAddressReserve, "", (uint64_t *, size_t, size_t, uint64_t, uint64_t)) \
+	X(cuMemAddressFree, "", (uint64_t, size_t)) \
+	X(cuMemMap, "", (uint64_t, size_t, size_t, uint64_t, uint64_t)) \
+	X(cuMemUnmap, "", (uint64_t, size_t)) \
+	X(cuMemSetAccess, "", (uint64_t, size_t, const struct cuda_access *, size_t))
+/* clang-format on */
+
+struct cuda {
+#define X(name, suffix, parameters) int(*name) parameters; /* NOLINT(bugprone-macro-parentheses)   \
+							    */
+	CUDA_FUNCTIONS(X)
+#undef X
+};
+
+/* Valid once cuda_load() has succeeded. */
+extern struct cuda cuda;
+
+/* Loads and starts the driver, once; that can take seconds. -ENODEV says why there is no GPU. */
+int cuda_load(struct error *error);
+
+/* Returns 0 for a result of 0, else -ENOMEM or -EIO. */
+int cuda_check(int result, const char *function, struct error *error);
+
+#define CUDA_CALL(error, function, ...) cuda_check(cuda.function(__VA_ARGS__), #function, error)

@@ -1,0 +1,61 @@
+/* What became of the packets offered to a queue. One thread writes each; any may read. */
+#pragma once
+
+#include "common/util.h"
+
+enum direction {
+	RX,
+	TX,
+};
+
+enum drop_cause {
+	DROP_RING_FULL,
+	DROP_KERNEL,
+	DROP_TOO_LARGE,
+	DROP_UNREACHABLE,
+	DROP_REFUSED,
+	DROP_CAUSES,
+};
+
+struct counters {
+	uint64_t packets;
+	uint64_t bytes;
+	uint64_t drops[DROP_CAUSES];
+};
+
+static inline uint64_t counter_read(const uint64_t *counter)
+{
+	return __atomic_load_n(counter, __ATOMIC_RELAXED);
+}
+
+static inline void counter_add(uint64_t *counter, uint64_t n)
+{
+	__atomic_store_n(counter, counter_read(counter) + n, __ATOMIC_RELAXED);
+}
+
+static inline void counters_add(struct counters *sum, const struct counters *part)
+{
+	sum->packets += counter_read(&part->packets);
+	sum->bytes += counter_read(&part->bytes);
+	for (int i = 0; i < DROP_CAUSES; i++)
+		sum->drops[i] += counter_read(&part->drops[i]);
+}
+
+static inline const char *direction_name(enum direction direction)
+{
+	return direction == RX ? "rx" : "tx";
+}
+
+/* The cause's public name, or NULL if it cannot occur in that direction. */
+static inline const char *drop_name(enum direction direction, enum drop_cause cause)
+{
+	static const char *const names[DROP_CAUSES][2] = {
+		[DROP_RING_FULL][RX] = "ring_full",
+		[DROP_KERNEL][RX] = "kernel",
+		[DROP_TOO_LARGE] = { "too_large", "too_large" },
+		[DROP_UNREACHABLE][TX] = "unreachable",
+		[DROP_REFUSED][TX] = "refused",
+	};
+
+	return names[cause][direction];
+}

@@ -1,0 +1,120 @@
+/*
+ * The daemon's side of a ring; <gpudx/ring.h> has the layout and the tenant's side.
+ *
+ * The tenant can rewrite all of the shared memory at any moment. So the geometry and the indices
+ * here are private, and each shared value is loaded once, checked, and used from the copy.
+ */
+#pragma once
+
+#include <gpudx/ring.h>
+
+#include "common/error.h"
+#include "dataplane/counters.h"
+
+/* Just short of wrapping, so that every run and every test crosses that point. */
+#define RING_FIRST_SEQ (UINT32_MAX - 99)
+
+struct ring_geometry {
+	enum direction direction;
+	uint32_t slot_bits;
+	uint32_t stride;
+	uint32_t max_packet;
+	uint64_t words, meta, done, data; /* offsets */
+	uint64_t data_bytes;
+	uint64_t size;
+};
+
+struct ring {
+	struct ring_geometry geometry;
+	struct gpudx_descriptor shared;
+	int bell;
+	/* The low halves are `seq`s. Counting in 64 bits lets old positions be compared. */
+	uint64_t head; /* rx: the oldest slot on loan; tx: the next slot to take */
+	uint64_t tail; /* rx: the next slot to fill */
+	struct counters counters;
+};
+
+/* Checks what a tenant asked for, where zero means the default, and lays it out. */
+int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
+	      uint32_t max_packet, uint64_t bytes, struct error *error);
+
+/* Sets up a new ring in `memory`, which is zeroed. */
+void ring_init(struct ring *ring, const struct ring_geometry *geometry, void *memory, int bell);
+
+/* Tells the tenant why nothing more will happen, unless it has been told already. */
+void ring_end(struct ring *ring, int code);
+
+/* How many slots hold a packet. Any thread may ask. */
+uint32_t ring_used(const struct ring *ring);
+
+static inline uint32_t ring_slots(const struct ring *ring)
+{
+	return 1U << ring->geometry.slot_bits;
+}
+
+static inline uint32_t ring_slot(const struct ring *ring, uint64_t position)
+{
+	return gpudx_ring_slot(ring->geometry.slot_bits, (uint32_t)position);
+}
+
+static inline uint8_t ring_lap(const struct ring *ring, uint64_t position)
+{
+	return gpudx_ring_lap(ring->geometry.slot_bits, (uint32_t)position);
+}
+
+/* Takes back the slots that the tenant has released. Returns how many are free, or -EPROTO. */
+int ring_rx_reclaim(struct ring *ring);
+
+/* Fills a free slot at or past the tail. */
+static inline void ring_rx_fill(struct ring *ring, uint64_t position, uint32_t offset,
+				uint32_t size, const struct gpudx_ring_meta *meta)
+{
+	uint32_t slot = ring_slot(ring, position);
+
+	ring->shared.meta[slot] = *meta;
+	gpudx_sys_store_release64(&ring->shared.words[slot],
+				  gpudx_word(ring_lap(ring, position), size, offset));
+}
+
+/* Opens the slots before `tail` to the tenant. */
+void ring_rx_publish(struct ring *ring, uint64_t tail);
+
+struct tx_entry {
+	enum gpudx_tx_kind kind;
+	uint32_t size;
+	uint8_t *data;
+	struct gpudx_address peer; /* zeroed unless the kind is GPUDX_TX_TO_PEER */
+};
+
+/*
+ * Reads the slot at or past the head. Returns 1 with a checked entry, 0 if the tenant has not sent
+ * it yet, or -EPROTO.
+ */
+static inline int ring_tx_peek(const struct ring *ring, uint64_t position, struct tx_entry *ret)
+{
+	uint32_t slot = ring_slot(ring, position);
+	uint64_t word = gpudx_sys_load_acquire64(&ring->shared.words[slot]);
+	uint8_t behind = ring_lap(ring, position) - gpudx_word_lap(word);
+	union {
+		uint64_t words[3];
+		struct gpudx_address address;
+	} peer = { { 0 } };
+
+	if (behind == 1 || position - ring->head >= ring_slots(ring))
+		return 0;
+	if (behind || (uint32_t)word > GPUDX_TX_TOO_LARGE ||
+	    gpudx_word_size(word) > ring->geometry.max_packet)
+		return -EPROTO;
+
+	/* Atomic loads: the compiler may turn a memcpy into later re-reads of the slot. */
+	if ((uint32_t)word == GPUDX_TX_TO_PEER)
+		for (size_t i = 0; i < ARRAY_SIZE(peer.words); i++)
+			peer.words[i] = gpudx_dev_load64((uint64_t *)&ring->shared.meta[slot] + i);
+	*ret = (struct tx_entry){ (uint32_t)word, gpudx_word_size(word),
+				  ring->shared.data + (uint64_t)slot * ring->geometry.stride,
+				  peer.address };
+	return 1;
+}
+
+/* Opens the slots before `head` to the tenant again: the device has finished with them. */
+void ring_tx_complete(struct ring *ring, uint64_t head);
