@@ -1,6 +1,11 @@
 libgpudx = shared_library(
   'gpudx',
-  'connection.c',
+  'datapath.c',
+  'error.c',
+  'gpu.c',
+  'queue.c',
+  'region.c',
+  'tenant.c',
   dependencies: [proto],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),

@@ -1,0 +1,58 @@
+/* The library's objects. */
+#pragma once
+
+#include <pthread.h>
+
+#include <gpudx/gpudx.h>
+#include <gpudx/ring.h>
+
+#include "client/gpu.h"
+#include "common/list.h"
+#include "proto/rpc.h"
+
+struct gpudx_tenant {
+	pthread_mutex_t rpc_lock;
+	struct rpc rpc;
+	pthread_t watcher;
+
+	pthread_mutex_t lock; /* over the rest; never held while waiting */
+	struct list queues, regions;
+	int ended; /* the errno value with which the connection ended */
+};
+
+struct gpudx_queue {
+	struct gpudx_descriptor ring; /* with host addresses */
+	int bell;
+	bool on_gpu;
+	bool has_poller; /* gpudx_queue_fd() was called */
+	bool orphaned;   /* the connection has ended */
+	_Alignas(128) struct gpudx_claim claim;
+
+	_Alignas(128) pthread_mutex_t sleep_lock;
+	pthread_cond_t woken;
+	bool has_sleeper;
+
+	struct gpudx_tenant *tenant;
+	struct list link;
+	Gpudx__V1__Reply *opened;
+	char why[640];
+	struct gpu_ring gpu;
+};
+
+/* This thread's latest failure. */
+struct error *last_error(void);
+
+/* Stores a wait's status as the latest failure, and returns it. */
+int fail_with_status(int status);
+
+/* rpc_call(), from any thread. */
+int tenant_call(struct gpudx_tenant *tenant, Gpudx__V1__Request *request,
+		Gpudx__V1__Reply__KindCase expected, Gpudx__V1__Reply **ret, struct wire_fds *fds);
+
+/* Sends a request that names an id and cannot usefully fail. It leaves last_error() alone. */
+void tenant_give_back(struct gpudx_tenant *tenant, Gpudx__V1__Request__KindCase kind, uint64_t id);
+
+/* Ends every wait on the queue with the errno value, unless they have ended already. */
+void queue_end(struct gpudx_queue *q, int code);
+
+void regions_destroy(struct gpudx_tenant *tenant);

@@ -1,1 +1,0 @@
-#include <gpudx/gpudx.h>

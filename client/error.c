@@ -1,0 +1,55 @@
+#include "client/client.h"
+
+struct error *last_error(void)
+{
+	static _Thread_local struct error error;
+
+	return &error;
+}
+
+/* A status is described on demand: polling ends in -ETIMEDOUT millions of times a second. */
+int fail_with_status(int status)
+{
+	struct error *error = last_error();
+
+	error->code = -status;
+	error->message[0] = '\0';
+	return status;
+}
+
+const char *gpudx_last_error(void)
+{
+	const struct error *error = last_error();
+
+	return error->message[0] ? error->message : gpudx_strerror(-error->code);
+}
+
+const char *gpudx_strerror(int status)
+{
+	switch (status) {
+	case -ETIMEDOUT:
+		return "the wait timed out";
+	case -ECANCELED:
+		return "the queue was stopped";
+	case -ESHUTDOWN:
+		return "the daemon was stopped";
+	case -ECONNRESET:
+		return "the daemon has gone: start gpudxd and connect again";
+	case -ECONNABORTED:
+		return "this tenant was evicted";
+	case -EPROTO:
+		return "this process damaged the queue's ring: look for a stray write, or a packet "
+		       "given back twice";
+	case -EIO:
+		return "the device failed: see the daemon's log";
+	case -EINVAL:
+		return "the call does not suit this queue's direction, or asks for no packets";
+	default:
+		return status < 0 ? "unknown error" : "no error";
+	}
+}
+
+const char *gpudx_version(void)
+{
+	return GPUDX_VERSION;
+}

@@ -1,0 +1,183 @@
+#include "client/gpu.h"
+
+#include <pthread.h>
+
+/* Kept for good, as the CUDA runtime does: to let go would destroy the program's allocations. */
+static struct gpu first_gpu;
+static struct error first_gpu_error;
+
+static void retain_first_gpu(void)
+{
+	if (CUDA_CALL(&first_gpu_error, cuDeviceGet, &first_gpu.device, 0) == 0)
+		CUDA_CALL(&first_gpu_error, cuDevicePrimaryCtxRetain, &first_gpu.context,
+			  first_gpu.device);
+}
+
+static int find(struct gpu *gpu, struct error *error)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int r = cuda_load(error);
+
+	if (r == 0)
+		r = CUDA_CALL(error, cuCtxGetCurrent, &gpu->context);
+	if (r < 0)
+		return r;
+	if (gpu->context) {
+		r = CUDA_CALL(error, cuCtxGetDevice, &gpu->device);
+	} else {
+		pthread_once(&once, retain_first_gpu);
+		if (first_gpu_error.code)
+			return fail(error, ENODEV, "no usable GPU: %s", first_gpu_error.message);
+		*gpu = first_gpu;
+	}
+	return r < 0 ? r : CUDA_CALL(error, cuDeviceGetUuid, &gpu->uuid, gpu->device);
+}
+
+int gpu_choose(uint32_t memory, struct gpu *ret, struct error *why)
+{
+	int r;
+
+	why->message[0] = '\0';
+	if (memory == GPUDX_MEMORY_HOST)
+		return 0;
+	if (memory > GPUDX_MEMORY_AUTO)
+		return fail(why, EINVAL, "%u is not an enum gpudx_memory", memory);
+	r = find(ret, why);
+	if (r == -ENODEV && memory == GPUDX_MEMORY_AUTO)
+		return 0;
+	return r < 0 ? r : 1;
+}
+
+static void leave_context(void)
+{
+	struct cuda_context *ours;
+
+	cuda.cuCtxPopCurrent(&ours);
+}
+
+static void unmap(struct gpu_mapping *m)
+{
+	if (!m->address)
+		return;
+	cuda.cuMemUnmap(m->address, m->size);
+	cuda.cuMemAddressFree(m->address, m->size);
+	m->address = 0;
+}
+
+/* Takes over `handle`. */
+static int map(const struct gpu *gpu, uint64_t handle, size_t size, struct gpu_mapping *ret,
+	       struct error *error)
+{
+	struct cuda_access access = { { CUDA_LOCATION_DEVICE, gpu->device },
+				      CUDA_ACCESS_READ_WRITE };
+	struct gpu_mapping m = { .size = size };
+	int r = CUDA_CALL(error, cuMemAddressReserve, &m.address, size, 0, 0, 0);
+
+	if (r == 0) {
+		r = CUDA_CALL(error, cuMemMap, m.address, size, 0, handle, 0);
+		if (r < 0)
+			cuda.cuMemAddressFree(m.address, size);
+	}
+	cuda.cuMemRelease(handle);
+	if (r < 0)
+		return r;
+
+	r = CUDA_CALL(error, cuMemSetAccess, m.address, size, &access, 1);
+	if (r < 0)
+		unmap(&m);
+	*ret = m;
+	return r;
+}
+
+int gpu_import(const struct gpu *gpu, int fd, size_t size, struct gpu_mapping *ret,
+	       struct error *error)
+{
+	int r = CUDA_CALL(error, cuCtxPushCurrent, gpu->context);
+	uint64_t handle;
+
+	if (r < 0)
+		return r;
+	r = CUDA_CALL(error, cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)fd,
+		      CUDA_HANDLE_POSIX_FD);
+	if (r == 0)
+		r = map(gpu, handle, size, ret, error);
+	leave_context();
+	return r;
+}
+
+void gpu_unmap(const struct gpu *gpu, struct gpu_mapping *mapping)
+{
+	if (cuda.cuCtxPushCurrent(gpu->context) != 0)
+		return;
+	unmap(mapping);
+	leave_context();
+}
+
+/* Neither cuMemAlloc nor the default stream: both lead to waits for every running kernel. */
+static int upload_claim(struct gpu_ring *ring, const struct gpudx_claim *claim, struct error *error)
+{
+	struct cuda_allocation how = { .type = CUDA_ALLOCATION_PINNED,
+				       .location = { CUDA_LOCATION_DEVICE, ring->gpu.device } };
+	struct cuda_stream *stream;
+	uint64_t handle;
+	size_t page;
+	int r = CUDA_CALL(error, cuMemGetAllocationGranularity, &page, &how, 0);
+
+	if (r == 0)
+		r = CUDA_CALL(error, cuMemCreate, &handle, page, &how, 0);
+	if (r == 0)
+		r = map(&ring->gpu, handle, page, &ring->claim, error);
+	if (r == 0)
+		r = CUDA_CALL(error, cuStreamCreate, &stream, CUDA_STREAM_NON_BLOCKING);
+	if (r < 0)
+		return r;
+	r = CUDA_CALL(error, cuMemcpyHtoDAsync, ring->claim.address, claim, sizeof(*claim), stream);
+	if (r == 0)
+		r = CUDA_CALL(error, cuStreamSynchronize, stream);
+	cuda.cuStreamDestroy(stream);
+	return r;
+}
+
+static void *moved(const void *pointer, const void *from, uint64_t to)
+{
+	return (void *)(uintptr_t)(to + (uint64_t)((const char *)pointer - (const char *)from));
+}
+
+int gpu_ring_attach(struct gpu_ring *ring, const struct gpudx_descriptor *host, size_t size,
+		    struct error *error)
+{
+	int r = CUDA_CALL(error, cuCtxPushCurrent, ring->gpu.context);
+	struct gpudx_descriptor *d = &ring->descriptor;
+	uint64_t base = 0;
+
+	if (r < 0)
+		return r;
+	r = CUDA_CALL(error, cuMemHostRegister, host->header, size, CUDA_REGISTER_PORTABLE_MAPPED);
+	if (r == 0) {
+		ring->registered = host->header;
+		r = CUDA_CALL(error, cuMemHostGetDevicePointer, &base, host->header, 0);
+	}
+	if (r == 0)
+		r = upload_claim(ring, host->claim, error);
+	leave_context();
+	if (r < 0)
+		return r;
+
+	*d = *host;
+	d->header = moved(host->header, host->header, base);
+	d->words = moved(host->words, host->header, base);
+	d->meta = moved(host->meta, host->header, base);
+	d->done = moved(host->done, host->header, base);
+	d->data = moved(host->data, host->header, base);
+	d->claim = (struct gpudx_claim *)(uintptr_t)ring->claim.address;
+	return 0;
+}
+
+void gpu_ring_detach(struct gpu_ring *ring)
+{
+	if (!ring->registered || cuda.cuCtxPushCurrent(ring->gpu.context) != 0)
+		return;
+	unmap(&ring->claim);
+	cuda.cuMemHostUnregister(ring->registered);
+	leave_context();
+}

@@ -1,0 +1,293 @@
+/* Opening, describing and closing queues. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "client/client.h"
+#include "common/shm.h"
+#include "common/url.h"
+
+#define KNOWN_FLAGS (GPUDX_QUEUE_BUSY_POLL | GPUDX_QUEUE_REQUIRE_DIRECT)
+#define MAX_STRUCT 4096
+
+static int check_size(size_t size, const char *name)
+{
+	if (size < sizeof(size_t) || size > MAX_STRUCT)
+		return fail(last_error(), EINVAL, "set `size` to sizeof(struct %s)", name);
+	return 0;
+}
+
+/* A shorter struct is from an older header. A longer one may not ask for anything new. */
+static int read_options(const struct gpudx_queue_options *given, struct gpudx_queue_options *ret)
+{
+	int r = given ? check_size(given->size, "gpudx_queue_options") : 0;
+
+	*ret = (struct gpudx_queue_options){ 0 };
+	if (!given || r < 0)
+		return r;
+	memcpy(ret, given, MIN(given->size, sizeof(*ret)));
+	for (size_t i = sizeof(*ret); i < given->size; i++)
+		if (((const uint8_t *)given)[i])
+			return fail(last_error(), E2BIG,
+				    "the options are too new for libgpudx " GPUDX_VERSION);
+	if (ret->flags & ~(uint32_t)KNOWN_FLAGS)
+		return fail(last_error(), EINVAL, "unknown queue flags in %#x", ret->flags);
+	return 0;
+}
+
+/* Fills as much of the caller's struct as it has, with zeros past what we know. */
+static int write_sized(void *to, const void *from, size_t known, const char *name)
+{
+	size_t size = *(size_t *)to;
+	int r = check_size(size, name);
+
+	if (r < 0)
+		return r;
+	memset(to, 0, size);
+	memcpy(to, from, MIN(size, known));
+	*(size_t *)to = size;
+	return 0;
+}
+
+/* Names are looked up here, so that the daemon never waits on DNS for a tenant. */
+static int numeric_url(const char *text, char ret[URL_ROOM])
+{
+	struct gpudx_address address;
+	struct url url;
+	int r = url_parse(text, &url, last_error());
+
+	if (r < 0)
+		return r;
+	if (strcmp(url.scheme, "udp") != 0) {
+		snprintf(ret, URL_ROOM, "%s", text);
+		return 0;
+	}
+	r = url_resolve(&url, &address, last_error());
+	if (r == 0)
+		url_format(&url, &address, ret);
+	return r;
+}
+
+static const Gpudx__V1__Queue *facts(const struct gpudx_queue *q)
+{
+	return q->opened->opened_queue->queue;
+}
+
+static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
+{
+	const Gpudx__V1__RingLayout *layout = q->opened->opened_queue->ring;
+	void *memory;
+	uint8_t *base;
+	int r = shm_map(fds->fd[0], layout->size, &memory, last_error());
+
+	if (r < 0)
+		return r;
+	base = memory;
+	q->bell = take_fd(&fds->fd[1]);
+	q->claim.state = gpudx_claim_state(layout->first_seq, 0);
+	q->ring =
+		(struct gpudx_descriptor){ .version = GPUDX_DESCRIPTOR_VERSION,
+					   .slot_bits = layout->slot_bits,
+					   .stride = layout->stride,
+					   .max_packet = layout->max_packet,
+					   .header = memory,
+					   .words = (uint64_t *)(base + layout->words),
+					   .meta = (struct gpudx_ring_meta *)(base + layout->meta),
+					   .done = base + layout->done,
+					   .data = base + layout->data,
+					   .claim = &q->claim };
+	if (q->on_gpu)
+		return gpu_ring_attach(&q->gpu, &q->ring, layout->size, last_error());
+	return shm_populate(memory, layout->size, last_error());
+}
+
+static int request_queue(struct gpudx_queue *q, Gpudx__V1__Direction direction, char *url,
+			 const struct gpudx_queue_options *o)
+{
+	Gpudx__V1__OpenQueue body = GPUDX__V1__OPEN_QUEUE__INIT;
+	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
+	__attribute__((cleanup(wire_fds_close))) struct wire_fds fds = { 0 };
+	int r;
+
+	body.ring_version = GPUDX_DESCRIPTOR_VERSION;
+	body.direction = direction;
+	body.url = url;
+	body.memory = q->on_gpu ? GPUDX__V1__MEMORY__GPU : GPUDX__V1__MEMORY__HOST;
+	body.slots = o->slots;
+	body.max_packet = o->max_packet;
+	body.ring_bytes = o->ring_bytes;
+	body.from = o->from ? facts(o->from)->id : 0;
+	body.busy_poll = !!(o->flags & GPUDX_QUEUE_BUSY_POLL);
+	body.require_direct = !!(o->flags & GPUDX_QUEUE_REQUIRE_DIRECT);
+	request.kind_case = GPUDX__V1__REQUEST__KIND_OPEN_QUEUE;
+	request.open_queue = &body;
+
+	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_OPENED_QUEUE, &q->opened, &fds);
+	if (r < 0)
+		return r;
+	if (fds.count != 2 || !facts(q) || !q->opened->opened_queue->ring) {
+		reply_free(&q->opened);
+		q->opened = NULL;
+		return fail(last_error(), EPROTO, "the daemon sent a queue without its ring");
+	}
+	return map_ring(q, &fds);
+}
+
+static void queue_free(struct gpudx_queue *q)
+{
+	if (q->opened)
+		tenant_give_back(q->tenant, GPUDX__V1__REQUEST__KIND_CLOSE_QUEUE, facts(q)->id);
+	gpu_ring_detach(&q->gpu);
+	if (q->opened && q->ring.header)
+		munmap(q->ring.header, q->opened->opened_queue->ring->size);
+	close_fd(&q->bell);
+	reply_free(&q->opened);
+	free(q);
+}
+
+static int open_queue(struct gpudx_tenant *t, Gpudx__V1__Direction direction, const char *url,
+		      const struct gpudx_queue_options *given, struct gpudx_queue **ret)
+{
+	struct gpudx_queue_options o;
+	char numeric[URL_ROOM] = "";
+	struct gpudx_queue *q;
+	struct gpu gpu = { 0 };
+	struct error no_gpu;
+	int r = read_options(given, &o);
+
+	if (r == 0 && url)
+		r = numeric_url(url, numeric);
+	if (r < 0)
+		return r;
+	r = gpu_choose(o.memory, &gpu, &no_gpu);
+	if (r < 0) {
+		*last_error() = no_gpu;
+		return r;
+	}
+
+	q = aligned_alloc(_Alignof(struct gpudx_queue), sizeof(*q));
+	if (!q)
+		return fail_errno(last_error(), "cannot open a queue");
+	*q = (struct gpudx_queue){ .bell = -1,
+				   .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
+				   .woken = PTHREAD_COND_INITIALIZER,
+				   .tenant = t,
+				   .on_gpu = r > 0,
+				   .gpu.gpu = gpu };
+	r = request_queue(q, direction, numeric, &o);
+	if (r < 0) {
+		queue_free(q);
+		return r;
+	}
+	snprintf(q->why, sizeof(q->why), "%s%s%s", no_gpu.message,
+		 *no_gpu.message && *facts(q)->why ? "; " : "", facts(q)->why);
+
+	pthread_mutex_lock(&t->lock);
+	list_append(&t->queues, &q->link);
+	if (t->ended)
+		queue_end(q, t->ended);
+	pthread_mutex_unlock(&t->lock);
+	*ret = q;
+	return 0;
+}
+
+int gpudx_rx_open(struct gpudx_tenant *tenant, const char *url,
+		  const struct gpudx_queue_options *options, struct gpudx_queue **ret)
+{
+	return open_queue(tenant, GPUDX__V1__DIRECTION__RX, url, options, ret);
+}
+
+int gpudx_tx_open(struct gpudx_tenant *tenant, const char *url,
+		  const struct gpudx_queue_options *options, struct gpudx_queue **ret)
+{
+	return open_queue(tenant, GPUDX__V1__DIRECTION__TX, url, options, ret);
+}
+
+void gpudx_queue_close(struct gpudx_queue *q)
+{
+	struct error before = *last_error();
+
+	if (!q)
+		return;
+	if (q->ring.stride)
+		gpudx_flush(q, GPUDX_SECOND);
+	*last_error() = before;
+
+	pthread_mutex_lock(&q->tenant->lock);
+	list_remove(&q->link);
+	pthread_mutex_unlock(&q->tenant->lock);
+	queue_free(q);
+}
+
+int gpudx_queue_info(const struct gpudx_queue *q, struct gpudx_queue_info *info)
+{
+	const Gpudx__V1__Queue *f = facts(q);
+	struct gpudx_queue_info known = { .id = f->id,
+					  .memory =
+						  q->on_gpu ? GPUDX_MEMORY_GPU : GPUDX_MEMORY_HOST,
+					  .slots = f->slots,
+					  .ring_bytes = f->ring_bytes,
+					  .burst_bytes = f->burst_bytes,
+					  .local.port = (uint16_t)f->local_port,
+					  .url = f->url,
+					  .driver = f->driver,
+					  .data = f->data,
+					  .doorbell = f->doorbell,
+					  .why = q->why };
+
+	if (f->local_ip.len == sizeof(known.local.ip))
+		memcpy(known.local.ip, f->local_ip.data, f->local_ip.len);
+	return write_sized(info, &known, sizeof(known), "gpudx_queue_info");
+}
+
+static uint64_t drops_for(const Gpudx__V1__Queue *queue, const char *cause)
+{
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < queue->n_drops; i++)
+		if (!cause || strcmp(queue->drops[i]->cause, cause) == 0)
+			sum += queue->drops[i]->packets;
+	return sum;
+}
+
+int gpudx_queue_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats)
+{
+	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
+	Gpudx__V1__Id body = GPUDX__V1__ID__INIT;
+	autoreply Gpudx__V1__Reply *reply = NULL;
+	struct gpudx_queue_stats known;
+	int r;
+
+	body.id = facts(q)->id;
+	request.kind_case = GPUDX__V1__REQUEST__KIND_GET_QUEUE;
+	request.get_queue = &body;
+	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_QUEUE, &reply, NULL);
+	if (r < 0)
+		return r;
+	known = (struct gpudx_queue_stats){
+		.packets = reply->queue->packets,
+		.bytes = reply->queue->bytes,
+		.dropped = drops_for(reply->queue, NULL),
+		.dropped_ring_full = drops_for(reply->queue, "ring_full"),
+		.dropped_kernel = drops_for(reply->queue, "kernel"),
+		.dropped_too_large = drops_for(reply->queue, "too_large"),
+		.dropped_unreachable = drops_for(reply->queue, "unreachable"),
+		.dropped_refused = drops_for(reply->queue, "refused"),
+	};
+	return write_sized(stats, &known, sizeof(known), "gpudx_queue_stats");
+}
+
+int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,
+			   struct gpudx_descriptor *ret)
+{
+	if (version != GPUDX_DESCRIPTOR_VERSION)
+		return fail(last_error(), EPROTONOSUPPORT,
+			    "libgpudx " GPUDX_VERSION " has descriptor version %d, not %u",
+			    GPUDX_DESCRIPTOR_VERSION, version);
+	if (!q->on_gpu)
+		return fail(
+			last_error(), EINVAL,
+			"this queue is for CPU code: for kernels, open it with GPUDX_MEMORY_GPU");
+	*ret = q->gpu.descriptor;
+	return 0;
+}

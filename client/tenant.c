@@ -1,0 +1,121 @@
+/* The connection to the daemon, and a thread that notices when it ends. */
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "client/client.h"
+
+int tenant_call(struct gpudx_tenant *t, Gpudx__V1__Request *request,
+		Gpudx__V1__Reply__KindCase expected, Gpudx__V1__Reply **ret, struct wire_fds *fds)
+{
+	int r;
+
+	pthread_mutex_lock(&t->rpc_lock);
+	r = rpc_call(&t->rpc, request, expected, ret, fds, last_error());
+	pthread_mutex_unlock(&t->rpc_lock);
+	return r;
+}
+
+void tenant_give_back(struct gpudx_tenant *t, Gpudx__V1__Request__KindCase kind, uint64_t id)
+{
+	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
+	Gpudx__V1__Id body = GPUDX__V1__ID__INIT;
+	struct error before = *last_error();
+
+	body.id = id;
+	request.kind_case = kind;
+	request.close_queue = &body; /* in a union with the other ids */
+	tenant_call(t, &request, GPUDX__V1__REPLY__KIND_DONE, NULL, NULL);
+	*last_error() = before;
+}
+
+/* A kernel cannot see a socket close, and a dead daemon cannot write to a ring. So we do. */
+static void *watch(void *tenant)
+{
+	struct gpudx_tenant *t = tenant;
+	struct pollfd hang_up = { .fd = t->rpc.fd, .events = POLLRDHUP };
+	int code;
+
+	while (poll(&hang_up, 1, -1) <= 0)
+		;
+	pthread_mutex_lock(&t->rpc_lock);
+	rpc_hung_up(&t->rpc);
+	code = t->rpc.ended.code;
+	pthread_mutex_unlock(&t->rpc_lock);
+
+	pthread_mutex_lock(&t->lock);
+	t->ended = code == ESHUTDOWN || code == ECONNABORTED ? code : ECONNRESET;
+	list_for_each(struct gpudx_queue, q, &t->queues, link)
+		queue_end(q, t->ended);
+	pthread_mutex_unlock(&t->lock);
+	return NULL;
+}
+
+static int start_watcher(struct gpudx_tenant *t)
+{
+	sigset_t all, before;
+	int code;
+
+	/* The program's signals are not ours to take. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	code = pthread_create(&t->watcher, NULL, watch, t);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (code)
+		return fail(last_error(), code, "cannot start a thread: %s", strerror(code));
+	pthread_setname_np(t->watcher, "gpudx-watch");
+	return 0;
+}
+
+static int say_hello(struct gpudx_tenant *t, const char *name)
+{
+	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
+	Gpudx__V1__Hello hello = GPUDX__V1__HELLO__INIT;
+
+	hello.name = (ProtobufCBinaryData){ strnlen(name, 256), (uint8_t *)name };
+	request.kind_case = GPUDX__V1__REQUEST__KIND_HELLO;
+	request.hello = &hello;
+	return tenant_call(t, &request, GPUDX__V1__REPLY__KIND_WELCOME, NULL, NULL);
+}
+
+int gpudx_connect(const char *name, struct gpudx_tenant **ret)
+{
+	struct gpudx_tenant *t = malloc(sizeof(*t));
+	int r;
+
+	if (!t)
+		return fail_errno(last_error(), "cannot connect");
+	*t = (struct gpudx_tenant){ .rpc_lock = PTHREAD_MUTEX_INITIALIZER,
+				    .lock = PTHREAD_MUTEX_INITIALIZER };
+	list_init(&t->queues);
+	list_init(&t->regions);
+
+	r = rpc_connect(&t->rpc, NULL, last_error());
+	if (r == 0)
+		r = say_hello(t, name ? name : program_invocation_short_name);
+	if (r == 0)
+		r = start_watcher(t);
+	if (r < 0) {
+		rpc_close(&t->rpc);
+		free(t);
+		return r;
+	}
+	*ret = t;
+	return 0;
+}
+
+void gpudx_disconnect(struct gpudx_tenant *t)
+{
+	if (!t)
+		return;
+	/* One by one, so that the ports are free when this returns. */
+	list_for_each(struct gpudx_queue, q, &t->queues, link)
+		gpudx_queue_close(q);
+	regions_destroy(t);
+
+	shutdown(t->rpc.fd, SHUT_RDWR);
+	pthread_join(t->watcher, NULL);
+	rpc_close(&t->rpc);
+	free(t);
+}

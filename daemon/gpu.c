@@ -1,0 +1,78 @@
+#include "daemon/gpu.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool has(int device, int attribute)
+{
+	int value = 0;
+
+	return cuda.cuDeviceGetAttribute(&value, attribute, device) == 0 && value;
+}
+
+int gpu_list(struct gpu *gpus, int max, struct error *error)
+{
+	int r = cuda_load(error), count = 0, device;
+
+	if (r < 0)
+		return r;
+	for (; count < max && cuda.cuDeviceGet(&device, count) == 0; count++) {
+		char model[96] = "", bus[16] = "";
+		size_t bytes = 0;
+
+		cuda.cuDeviceGetName(model, sizeof(model), device);
+		cuda.cuDeviceGetPCIBusId(bus, sizeof(bus), device);
+		cuda.cuDeviceTotalMem(&bytes, device);
+		snprintf(gpus[count].name, sizeof(gpus->name), "gpu%d", count);
+		snprintf(gpus[count].description, sizeof(gpus->description),
+			 "%s at %s, %" PRIu64 " MiB, %s dma-buf", model, bus, bytes / MiB,
+			 has(device, CUDA_ATTRIBUTE_DMA_BUF) ? "with" : "no");
+	}
+	return count;
+}
+
+static int find(const struct cuda_uuid *wanted, int *ret, struct error *error)
+{
+	int r = cuda_load(error);
+	struct cuda_uuid uuid;
+
+	if (r < 0) {
+		struct error cause = *error;
+
+		return fail(error, ENODEV, "the daemon has %s", cause.message);
+	}
+	for (int i = 0; cuda.cuDeviceGet(ret, i) == 0; i++)
+		if (cuda.cuDeviceGetUuid(&uuid, *ret) == 0 && !memcmp(&uuid, wanted, sizeof(uuid)))
+			return 0;
+	return fail(error, ENODEV,
+		    "the daemon cannot see this GPU: check its CUDA_VISIBLE_DEVICES");
+}
+
+int gpu_allocate(const struct cuda_uuid *uuid, uint64_t *size, struct error *error)
+{
+	struct cuda_allocation how = { .type = CUDA_ALLOCATION_PINNED,
+				       .handle_types = CUDA_HANDLE_POSIX_FD,
+				       .location.type = CUDA_LOCATION_DEVICE };
+	int r = find(uuid, &how.location.id, error), fd = -1;
+	uint64_t handle;
+	size_t page;
+
+	if (r < 0)
+		return r;
+	how.rdma_capable = has(how.location.id, CUDA_ATTRIBUTE_RDMA_WITH_VMM);
+	r = CUDA_CALL(error, cuMemGetAllocationGranularity, &page, &how, 0);
+	if (r < 0)
+		return r;
+	*size = round_up(*size, page);
+
+	r = CUDA_CALL(error, cuMemCreate, &handle, *size, &how, 0);
+	if (r == -ENOMEM)
+		return fail(error, ENOMEM, "the GPU does not have %" PRIu64 " MiB free",
+			    *size / MiB);
+	if (r < 0)
+		return r;
+	r = CUDA_CALL(error, cuMemExportToShareableHandle, &fd, handle, CUDA_HANDLE_POSIX_FD, 0);
+	cuda.cuMemRelease(handle);
+	return r < 0 ? r : fd;
+}

@@ -1,0 +1,21 @@
+/* The control socket. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* Listens at `path`, or, given NULL, at $GPUDX_SOCKET or this user's default place. */
+int listener_start(struct daemon *daemon, const char *path, struct error *error);
+
+/* Removes the socket. Harmless if it never started. */
+void listener_stop(struct daemon *daemon);
+
+/*
+ * Has the kernel refuse descriptors sent to a Unix socket of ours (Linux 6.16 and later). Even to
+ * discard one is a risk: closing it can block.
+ */
+static inline void refuse_descriptors(int socket)
+{
+	const int so_passrights = 83;
+
+	setsockopt(socket, SOL_SOCKET, so_passrights, &(int){ 0 }, sizeof(int));
+}

@@ -1,0 +1,176 @@
+/* The replies that describe the daemon. */
+#include "daemon/gpu.h"
+#include "daemon/metrics.h"
+#include "daemon/requests.h"
+
+/* Entries a page: so few that the longest fit in one message. */
+#define PAGE_TENANTS 256
+#define PAGE_QUEUES 48
+#define MAX_GPUS 64
+
+static uint64_t seconds_since(uint64_t then)
+{
+	return (gpudx_now() - then) / GPUDX_SECOND;
+}
+
+Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
+{
+	struct channel *channel = &q->task.channel;
+	const struct ring *ring = &channel->ring;
+	enum direction direction = ring->geometry.direction;
+	int ended = __atomic_load_n(&q->task.ended, __ATOMIC_RELAXED);
+	Gpudx__V1__Queue *m = &report->message;
+
+	queue_refresh(q);
+	gpudx__v1__queue__init(m);
+	m->id = q->id;
+	m->tenant = q->tenant->id;
+	m->direction = direction == RX ? GPUDX__V1__DIRECTION__RX : GPUDX__V1__DIRECTION__TX;
+	m->url = channel->url;
+	m->device = q->device->device.name;
+	m->driver = (char *)q->device->device.driver->name;
+	m->memory = q->task.silent ? GPUDX__V1__MEMORY__GPU : GPUDX__V1__MEMORY__HOST;
+	m->data = channel->direct ? "direct" : "staged";
+	m->doorbell = "cpu";
+	m->why = channel->why;
+	m->worker = (uint32_t)(q->worker - q->tenant->daemon->workers);
+	m->slots = ring_slots(ring);
+	m->slots_used = ring_used(ring);
+	m->ring_bytes = ring->geometry.data_bytes;
+	m->burst_bytes = channel->burst_bytes;
+	m->local_ip = (ProtobufCBinaryData){ sizeof(channel->local.ip), channel->local.ip };
+	m->local_port = channel->local.port;
+	m->packets = counter_read(&ring->counters.packets);
+	m->bytes = counter_read(&ring->counters.bytes);
+
+	m->drops = report->drop_list;
+	for (int cause = 0; cause < DROP_CAUSES; cause++) {
+		Gpudx__V1__Drops *drops = &report->drops[cause];
+
+		gpudx__v1__drops__init(drops);
+		drops->cause = (char *)drop_name(direction, cause);
+		drops->packets = counter_read(&ring->counters.drops[cause]);
+		if (drops->cause)
+			m->drops[m->n_drops++] = drops;
+	}
+	if (ended) {
+		m->ended = &report->ended;
+		gpudx__v1__error__init(m->ended);
+		m->ended->code = (uint32_t)ended;
+		m->ended->message =
+			ended == EPROTO ? "the tenant damaged the ring" : "the device failed";
+	}
+	return m;
+}
+
+void report_status(struct tenant *viewer)
+{
+	Gpudx__V1__Status m = GPUDX__V1__STATUS__INIT;
+	struct daemon *daemon = viewer->daemon;
+
+	m.version = GPUDX_VERSION;
+	m.pid = (uint32_t)getpid();
+	m.uptime_s = seconds_since(daemon->started);
+	m.workers = daemon->worker_count;
+	m.metrics = (char *)metrics_address(daemon);
+	list_for_each(struct tenant, t, &daemon->tenants, link) {
+		if (!tenant_may_manage(viewer, t))
+			continue;
+		m.tenants++;
+		m.queues += t->usage.queues;
+		m.regions += t->usage.regions;
+		m.host_bytes += t->usage.host_bytes;
+		m.gpu_bytes += t->usage.gpu_bytes;
+	}
+	tenant_reply(viewer, &REPLY(STATUS, status, &m), NULL);
+}
+
+static int find_gpus(struct tenant *viewer)
+{
+	viewer->job.gpus = calloc(MAX_GPUS, sizeof(struct gpu));
+	if (!viewer->job.gpus)
+		return fail(&viewer->job.error, ENOMEM, "the daemon is out of memory");
+	return gpu_list(viewer->job.gpus, MAX_GPUS, &viewer->job.error);
+}
+
+static void gpus_found(struct tenant *viewer)
+{
+	Gpudx__V1__Device entries[MAX_DEVICES + MAX_GPUS], *list[ARRAY_SIZE(entries)];
+	Gpudx__V1__Devices m = GPUDX__V1__DEVICES__INIT;
+	autofree struct gpu *gpus = viewer->job.gpus;
+	struct daemon *daemon = viewer->daemon;
+
+	m.devices = list;
+	m.n_devices = daemon->device_count + (unsigned)MAX(viewer->job.result, 0);
+	for (size_t i = 0; i < m.n_devices; i++) {
+		Gpudx__V1__Device *entry = list[i] = &entries[i];
+
+		gpudx__v1__device__init(entry);
+		if (i < daemon->device_count) {
+			entry->name = daemon->devices[i].device.name;
+			entry->driver = (char *)daemon->devices[i].device.driver->name;
+			entry->description = daemon->devices[i].device.description;
+			entry->queues = daemon->devices[i].queues;
+		} else {
+			entry->name = gpus[i - daemon->device_count].name;
+			entry->driver = "cuda";
+			entry->description = gpus[i - daemon->device_count].description;
+		}
+	}
+	if (viewer->job.result < 0)
+		m.no_gpu = viewer->job.error.message;
+	tenant_reply(viewer, &REPLY(DEVICES, devices, &m), NULL);
+}
+
+void report_devices(struct tenant *viewer)
+{
+	tenant_start_job(viewer, find_gpus, gpus_found);
+}
+
+void report_tenants(struct tenant *viewer, uint64_t after)
+{
+	Gpudx__V1__Tenant entries[PAGE_TENANTS], *list[PAGE_TENANTS];
+	Gpudx__V1__Tenants m = GPUDX__V1__TENANTS__INIT;
+
+	m.tenants = list;
+	list_for_each(struct tenant, t, &viewer->daemon->tenants, link) {
+		Gpudx__V1__Tenant *entry = &entries[m.n_tenants];
+
+		if (t->id <= after || !tenant_may_manage(viewer, t))
+			continue;
+		m.more = m.n_tenants == PAGE_TENANTS;
+		if (m.more)
+			break;
+		gpudx__v1__tenant__init(entry);
+		entry->id = t->id;
+		entry->name = t->name;
+		entry->uid = t->peer.uid;
+		entry->pid = (uint32_t)t->peer.pid;
+		entry->age_s = seconds_since(t->since);
+		entry->queues = (uint32_t)t->usage.queues;
+		entry->regions = (uint32_t)t->usage.regions;
+		entry->host_bytes = t->usage.host_bytes;
+		entry->gpu_bytes = t->usage.gpu_bytes;
+		list[m.n_tenants++] = entry;
+	}
+	tenant_reply(viewer, &REPLY(TENANTS, tenants, &m), NULL);
+}
+
+void report_queues(struct tenant *viewer, uint64_t after)
+{
+	Gpudx__V1__Queues m = GPUDX__V1__QUEUES__INIT;
+	struct queue_report entries[PAGE_QUEUES];
+	Gpudx__V1__Queue *list[PAGE_QUEUES];
+
+	m.queues = list;
+	list_for_each(struct queue, q, &viewer->daemon->queues, link) {
+		if (q->id <= after || !tenant_may_manage(viewer, q->tenant))
+			continue;
+		m.more = m.n_queues == PAGE_QUEUES;
+		if (m.more)
+			break;
+		list[m.n_queues] = report_queue(q, &entries[m.n_queues]);
+		m.n_queues++;
+	}
+	tenant_reply(viewer, &REPLY(QUEUES, queues, &m), NULL);
+}
