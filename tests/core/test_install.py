@@ -1,0 +1,121 @@
+"""What a user of the install gets: headers, a pkg-config file, a library and examples that run."""
+
+import contextlib
+import json
+import os
+import random
+import re
+import shlex
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+DEADLINE_S = 60
+EXAMPLES = Path(__file__).parents[2] / "apps/examples"
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wundef", "-Werror"]
+C17 = ["gcc", "-xc", "-std=c17", "-Wshadow", "-Wstrict-prototypes", *STRICT]
+CXX = ["g++", "-xc++", "-std=c++11", *STRICT]
+
+
+def output(*command, **options):
+    return subprocess.check_output(command, text=True, timeout=DEADLINE_S, **options)
+
+
+@pytest.fixture
+def pkg_config(prefix):
+    env = {**os.environ, "PKG_CONFIG_LIBDIR": str(prefix / "lib/pkgconfig")}
+    return lambda *args: shlex.split(output("pkg-config", *args, "gpudx", env=env))
+
+
+@contextlib.contextmanager
+def serving(program, daemon):
+    """Runs an example on a free port, and gives its process and a socket connected to it."""
+
+    def rx_urls():
+        queues = json.loads(output("gpudxctl", "--json", "queues", env=daemon.env))["queues"]
+        return [queue["url"] for queue in queues if queue["direction"] == "rx"]
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([program, "udp://127.0.0.1:0"], env=daemon.env, **pipes) as process,
+        socket.socket(type=socket.SOCK_DGRAM) as client,
+    ):
+        try:
+            deadline = time.monotonic() + DEADLINE_S
+            while not (urls := rx_urls()):
+                assert process.poll() is None, process.stderr.read()
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+            client.settimeout(DEADLINE_S)
+            client.connect(("127.0.0.1", int(urls[0].rsplit(":")[-1])))
+            yield process, client
+        finally:
+            process.kill()
+
+
+def check_ends_with(daemon, process):
+    assert daemon.stop() == 0
+    assert process.wait(DEADLINE_S) == 1
+    assert "daemon" in process.stderr.read()
+
+
+def check_receiver(program, daemon):
+    with serving(program, daemon) as (process, client):
+        for size in (1, 0, 1472, 65507):
+            client.send(bytes(size))
+            line = process.stdout.readline()
+            assert line == f"{size} bytes from port {client.getsockname()[1]}\n"
+        check_ends_with(daemon, process)
+
+
+def test_receive_example(daemon, prefix):
+    check_receiver(prefix / "libexec/gpudx-tests/example-receive", daemon)
+
+
+@pytest.mark.gpu
+def test_echo_example(daemon, prefix):
+    with serving(prefix / "libexec/gpudx-tests/example-echo", daemon) as (process, client):
+        for size in [*range(70), 1472, 8191, 65507]:
+            payload = random.Random(size).randbytes(size)
+            client.send(payload)
+            assert client.recv(65536) == payload
+        check_ends_with(daemon, process)
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("compiler", [C17, CXX], ids=["c17", "c++11"])
+def test_a_program_builds_through_pkg_config(compiler, pkg_config, daemon, prefix, tmp_path):
+    program = tmp_path / "receive"
+    flags = [*pkg_config("--cflags", "--libs"), f"-Wl,-rpath,{prefix / 'lib'}"]
+    output(*compiler, EXAMPLES / "receive.c", *flags, "-o", program)
+    check_receiver(program, daemon)
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("compiler", [C17, CXX], ids=["c17", "c++11"])
+def test_each_header_stands_alone(compiler, pkg_config, prefix):
+    headers = {path.name for path in (prefix / "include/gpudx").glob("*.h")}
+    assert "gpudx.h" in headers
+    for header in headers:
+        # These two read the clock, which ISO C does not declare.
+        posix = ["-D_POSIX_C_SOURCE=200809L"] if header in ("ring.h", "sync.h") else []
+        flags = [*posix, *pkg_config("--cflags"), "-fsyntax-only"]
+        output(*compiler, *flags, "-", input=f"#include <gpudx/{header}>\n" * 2)
+
+
+@pytest.mark.compiler
+def test_pkg_config_has_the_version(pkg_config):
+    assert pkg_config("--modversion") == output("gpudxctl", "--version").split()[1:]
+
+
+@pytest.mark.compiler
+def test_the_library_exports_its_api_and_nothing_else(prefix, pkg_config, tmp_path):
+    symbols = output("nm", "-D", "--defined-only", prefix / "lib/libgpudx.so").splitlines()
+    exported = {line.split()[-1] for line in symbols}
+    declarations = tmp_path / "declarations"
+    flags = [*pkg_config("--cflags"), "-fsyntax-only", "-aux-info", declarations]
+    output(*C17, *flags, "-", input="#include <gpudx/gpudx.h>\n")
+    assert exported == set(re.findall(r"\b(gpudx_\w+) \(", declarations.read_text()))
