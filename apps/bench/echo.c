@@ -1,0 +1,82 @@
+/* echo: a round trip through a tenant, against plain UDP echo servers. */
+#include "gpu.h"
+#include "ping.h"
+#include "process.h"
+
+static uint64_t bounce_once(void *arg, uint32_t number)
+{
+	struct mailbox *mailbox = arg;
+	uint64_t start = gpudx_now();
+
+	STORE(mailbox->request, number);
+	while (LOAD(mailbox->reply) != number)
+		if (gpudx_now() - start > PATIENCE)
+			fail("the kernel does not answer through mapped memory");
+	return gpudx_now() - start;
+}
+
+/* The least that any path through a kernel adds: one word each way over PCIe. */
+static void bounce(struct latency *latency)
+{
+	struct mailbox *mailbox = shared_alloc(sizeof(*mailbox));
+
+	if (ON_GPU) {
+		gpu_start_bounce(mailbox);
+		time_round_trips(bounce_once, mailbox, latency);
+		STORE(mailbox->request, MAILBOX_END);
+		gpu_finish();
+	}
+	shared_free(mailbox);
+}
+
+static void run(const void *arg)
+{
+	uint32_t size = *(const uint32_t *)arg;
+	struct latency ours = { 0 }, busy = { 0 }, blocking = { 0 }, host = { 0 }, pcie = { 0 };
+	pid_t daemon = daemon_start(1);
+
+	for (uint64_t i = 0; i < settings.repeats; i++) {
+		ping_tenant(size, ON_GPU, &ours);
+		ping_plain(size, false, &busy);
+		ping_plain(size, true, &blocking);
+		if (ON_GPU) {
+			ping_tenant(size, false, &host);
+			bounce(&pcie);
+		}
+	}
+	daemon_stop(daemon);
+
+	report(&(struct row){
+		.figure = "p50",
+		.unit = "us",
+		.ours = &ours.p50,
+		.beside = { { "polling echo", &busy.p50 },
+			    { "blocking echo", &blocking.p50 },
+			    { "host tenant", &host.p50 },
+			    { "PCIe floor", &pcie.p50 } },
+		.target = { TARGET_AT_MOST_PLUS, 4 },
+		.checked = ours.checked,
+	});
+	report(&(struct row){
+		.figure = "p99",
+		.unit = "us",
+		.ours = &ours.p99,
+		.beside = { { "polling echo", &busy.p99 },
+			    { "blocking echo", &blocking.p99 },
+			    { "host tenant", &host.p99 },
+			    { "PCIe floor", &pcie.p99 } },
+		.checked = ours.checked,
+	});
+}
+
+static const struct bench_case cases[] = {
+	{ "echo/64", run, &(const uint32_t){ 64 } },
+	{ "echo/1024", run, &(const uint32_t){ 1024 } },
+};
+
+const struct benchmark echo_benchmark = {
+	"echo",
+	"a round trip through a kernel; against a plain UDP echo",
+	cases,
+	ARRAY_SIZE(cases),
+};

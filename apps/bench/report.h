@@ -1,0 +1,53 @@
+/* Rows of results, and the statistics behind them. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "bench.h"
+
+/* One figure from each repeat. */
+struct series {
+	double values[MAX_REPEATS];
+	size_t count;
+};
+
+void series_add(struct series *series, double value);
+double median(const struct series *series);
+
+/* Sorts `values`, and returns the one that `fraction` of them do not exceed. */
+double percentile(double *values, size_t count, double fraction);
+
+struct target {
+	enum {
+		TARGET_NONE,
+		TARGET_AT_LEAST,
+		TARGET_UNDER,
+		/* These are relative to the row's first reference. */
+		TARGET_AT_LEAST_TIMES,
+		TARGET_AT_MOST_TIMES,
+		TARGET_AT_MOST_PLUS,
+	} kind;
+	double amount;
+};
+
+struct row {
+	const char *figure;
+	const char *unit;
+	const struct series *ours;
+	struct {
+		const char *name;
+		const struct series *series; /* left out if empty */
+	} beside[5];                         /* baselines and floors */
+	struct target target;
+	uint64_t checked; /* packets, replies or products of ours that were found right */
+	json_t *details;  /* optional; report() frees it */
+};
+
+void report(const struct row *row);
+
+/* Takes `gpu`, which is NULL on the host path. */
+json_t *machine_facts(json_t *gpu, const char *why_no_gpu);
+
+void print_heading(FILE *out, const json_t *machine);
+void print_row(FILE *out, const json_t *row);

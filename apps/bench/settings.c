@@ -1,0 +1,104 @@
+#include "settings.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bench.h"
+#include "flow.h"
+
+struct settings settings = {
+	.seconds = 0.25,
+	.repeats = 3,
+	.blocks = 4,
+	.threads = 512,
+	.window = 4 * MiB,
+	.busy_poll = 1,
+	.tenants = 1000,
+};
+
+static const struct knob {
+	const char *name;
+	uint64_t *value;
+	uint64_t min, max;
+	const char *help;
+} knobs[] = {
+	{ "repeats", &settings.repeats, 1, MAX_REPEATS, "runs of each side; the median counts" },
+	{ "blocks", &settings.blocks, 1, MAX_WARPS / 32, "udp-*: blocks on each queue" },
+	{ "threads", &settings.threads, 32, 1024, "udp-*: threads a block, in whole warps" },
+	{ "claim", &settings.claim, 0, 32, "udp-*: packets that a warp takes at once; 0: 16 KiB" },
+	{ "ring", &settings.ring, 0, 2 * GiB,
+	  "bytes in a ring; 0: the default (udp-tx: half the window)" },
+	{ "slots", &settings.slots, 0, 1 << 22, "packets in a ring; 0: the default" },
+	{ "window", &settings.window, 64 * KiB, GiB,
+	  "udp-*: bytes sent but not yet checked, if the buffers hold them" },
+	{ "queues", &settings.queues, 0, MAX_FLOWS, "udp-rx/queues: how many; 0: by the CPUs" },
+	{ "busy_poll", &settings.busy_poll, 0, 1, "workers never sleep, given four CPUs or more" },
+	{ "tenants", &settings.tenants, 10, 10000,
+	  "daemon/tenants: compared with a tenth as many" },
+};
+
+static bool parse_value(const struct knob *knob, const char *text)
+{
+	static const char suffixes[] = "KMG";
+	const char *suffix;
+	unsigned shift = 0;
+	char *end;
+	uint64_t value = strtoull(text, &end, 10);
+
+	if (*end && (suffix = strchr(suffixes, toupper((unsigned char)*end)))) {
+		shift = 10 * (unsigned)(suffix - suffixes + 1);
+		end++;
+	}
+	if (!isdigit((unsigned char)*text) || *end || value > knob->max >> shift ||
+	    value << shift < knob->min) {
+		fprintf(stderr, "gpudx-bench: %s takes a number from %" PRIu64 " to %" PRIu64 "\n",
+			knob->name, knob->min, knob->max);
+		return false;
+	}
+	*knob->value = value << shift;
+	return true;
+}
+
+static bool parse_item(char *item)
+{
+	const char *name = strsep(&item, "=");
+
+	for (size_t i = 0; i < ARRAY_SIZE(knobs); i++)
+		if (strcmp(name, knobs[i].name) == 0)
+			return parse_value(&knobs[i], item ? item : "");
+	fprintf(stderr, "gpudx-bench: there is no knob '%s'; --help lists them\n", name);
+	return false;
+}
+
+bool settings_parse(const char *list)
+{
+	char *copy = strdup(list), *rest = copy;
+	bool ok = copy != NULL;
+
+	while (ok && rest)
+		ok = parse_item(strsep(&rest, ","));
+	free(copy);
+	if (ok && settings.threads % 32) {
+		fprintf(stderr, "gpudx-bench: threads takes a multiple of 32\n");
+		return false;
+	}
+	return ok;
+}
+
+void settings_print_help(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(knobs); i++)
+		printf("  %-10s %-8" PRIu64 " %s\n", knobs[i].name, *knobs[i].value, knobs[i].help);
+}
+
+json_t *settings_json(void)
+{
+	json_t *all = json_pack("{sf}", "seconds", settings.seconds);
+
+	for (size_t i = 0; i < ARRAY_SIZE(knobs); i++)
+		json_object_set_new(all, knobs[i].name, json_integer((json_int_t)*knobs[i].value));
+	return all;
+}

@@ -1,0 +1,104 @@
+"""Every benchmark runs and checks its results. Speeds are never asserted."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+
+import pytest
+
+QUICK = ["--seconds", "0.01", "--set", "repeats=1,tenants=20,window=256K"]
+OWN_DAEMON = {key: value for key, value in os.environ.items() if key != "GPUDX_SOCKET"}
+
+
+def bench(*args, env=OWN_DAEMON, program="gpudx-bench"):
+    return subprocess.run(
+        [program, *args], env=env, capture_output=True, text=True, timeout=120, check=False
+    )
+
+
+def measure(*args, env=OWN_DAEMON):
+    done = bench("--json", *QUICK, *args, env=env)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert result["failures"] == []
+    return result
+
+
+@pytest.mark.parametrize("path", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", ["udp-rx", "udp-tx", "echo"])
+def test_traffic_is_checked_and_stands_beside_a_baseline(name, path):
+    result = measure(name, *(["--host"] if path == "host" else []))
+    assert result["machine"]["memory"] == path
+    assert {row["case"] for row in result["rows"]} == set(bench("--list", name).stdout.split())
+    for row in result["rows"]:
+        assert row["checked"] > 0
+        assert row["value"] > 0
+        assert row["beside"][0]["value"] > 0
+
+
+def test_daemon_costs_are_all_reported():
+    rows = {row["figure"]: row for row in measure("--host", "daemon")["rows"]}
+    alone = ["no queues", "resident", "rx and tx"]
+    among_tenants = ["join", "memory each", "idle", "control call", "neighbour"]
+    assert list(rows) == alone + among_tenants
+    assert rows["resident"]["value"] > 0
+    assert rows["neighbour"]["checked"] > 0
+    assert {rows[figure]["beside"][0]["name"] for figure in among_tenants} == {"with 2 tenants"}
+
+
+def test_figures_are_medians_and_verdicts_follow_from_them():
+    rate, p50, p99 = measure("--host", "--set", "repeats=4", "udp-rx/64", "echo/64")["rows"]
+    for figure in (rate, p50, rate["beside"][0]):
+        assert len(figure["runs"]) == 4
+        assert figure["value"] == pytest.approx(statistics.median(figure["runs"]), rel=1e-4)
+    assert rate["target"]["limit"] == pytest.approx(0.85 * rate["beside"][0]["value"], rel=1e-4)
+    assert rate["target"]["met"] == (rate["value"] >= rate["target"]["limit"])
+    assert p50["target"]["limit"] == pytest.approx(4 + p50["beside"][0]["value"], rel=1e-4)
+    assert p50["target"]["met"] == (p50["value"] <= p50["target"]["limit"])
+    assert p99["target"] is None
+    assert p99["value"] >= p50["value"]
+
+
+def test_a_given_daemon_is_used_and_left_running(daemon):
+    done = bench("--host", *QUICK, "udp-tx/1472-gso", env=daemon.env)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1].split()[:2] == ["udp-tx/1472-gso", "delivered"]
+    assert daemon.process.poll() is None
+
+
+def test_a_failed_case_fails_the_run_but_the_next_still_runs(tmp_path):
+    env = {**OWN_DAEMON, "GPUDX_SOCKET": "/nonexistent/gpudxd.sock", "TMPDIR": str(tmp_path)}
+    done = bench("--json", "--host", "echo", env=env)
+    failures = json.loads(done.stdout)["failures"]
+    assert done.returncode == 1
+    assert [failure["case"] for failure in failures] == ["echo/64", "echo/1024"]
+    assert "no daemon answers at /nonexistent/gpudxd.sock" in failures[0]["error"]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_missing_daemon_program_is_named(prefix, tmp_path):
+    alone = shutil.copy(prefix / "bin/gpudx-bench", tmp_path)
+    env = {**OWN_DAEMON, "PATH": str(tmp_path), "LD_LIBRARY_PATH": str(prefix / "lib")}
+    done = bench("--host", "echo/64", env=env, program=alone)
+    assert done.returncode == 1
+    assert "cannot run gpudxd" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["udp"], "nothing is called 'udp'"),
+        (["--seconds", "nan"], "--seconds takes"),
+        (["--set", "colour=1"], "no knob 'colour'"),
+        (["--set", "ring=3G"], "ring takes a number"),
+        (["--set", "blocks"], "blocks takes a number"),
+        (["--set", "threads=48"], "multiple of 32"),
+        (["--cpus", "0,0"], "--cpus takes"),
+    ],
+)
+def test_wrong_usage(args, message):
+    done = bench(*args)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
