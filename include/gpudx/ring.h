@@ -164,13 +164,15 @@ GPUDX_INLINE struct gpudx_span gpudx_ring_look(const struct gpudx_descriptor *q,
 GPUDX_INLINE struct gpudx_span gpudx_ring_watch(const struct gpudx_descriptor *q, uint32_t next,
 						uint32_t max, uint64_t start, uint64_t timeout_ns)
 {
-	struct gpudx_span span = gpudx_ring_look(q, next);
+	struct gpudx_span span;
 	uint32_t open, kept;
 	uint64_t state;
 
-	while (span.count == 0 && !gpudx_expired(&start, timeout_ns)) {
-		gpudx_sys_pause();
+	for (;;) {
 		span = gpudx_ring_look(q, next);
+		if (span.count || gpudx_expired(&start, timeout_ns))
+			break;
+		gpudx_sys_pause();
 	}
 	if (span.count < 0)
 		gpudx_dev_store32(&q->claim->status, (uint32_t)-span.count);
@@ -225,18 +227,18 @@ GPUDX_INLINE uint64_t gpudx_rx_word(const struct gpudx_descriptor *q, struct gpu
 				    uint32_t i)
 {
 	uint32_t seq = span.first + i;
+	uint64_t start = 0;
 
 	if (i == 0 && span.word)
 		return span.word;
-	/* The word was stored before the limit that opened it, so this takes one try in practice.
-	 */
-	for (int tries = 0; tries < 1024; tries++) {
+	/* The word was stored before the limit that opened it, so this takes one try in practice. */
+	do {
 		uint64_t word =
 			gpudx_sys_load_acquire64(&q->words[gpudx_ring_slot(q->slot_bits, seq)]);
 
 		if (gpudx_word_lap(word) == gpudx_ring_lap(q->slot_bits, seq))
 			return word;
-	}
+	} while (!gpudx_expired(&start, GPUDX_MS / 100));
 	return 0;
 }
 
