@@ -3,4 +3,8 @@ cmocka = dependency('cmocka')
 tests_dir = get_option('libexecdir') / 'gpudx-tests'
 tests_rpath = '$ORIGIN/../..' / get_option('libdir')
 
+test_install = {'install': true, 'install_dir': tests_dir, 'install_rpath': tests_rpath}
+
+subdir('harness')
+subdir('models/cuda')
 subdir('core')

@@ -1,13 +1,8 @@
 /* Users' text stays text. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <string.h>
-
 #include "common/text.h"
+#include "tests/harness/check.h"
 
-#include <cmocka.h>
-
-static void only_printable_utf8_survives(void **state)
+TEST(only_printable_utf8_survives)
 {
 	static const char *const cases[][2] = {
 		{ "plain \"name\"", "plain \"name\"" },
@@ -23,7 +18,6 @@ static void only_printable_utf8_survives(void **state)
 	};
 	char out[32];
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		text_printable(out, sizeof(out), cases[i][0], strlen(cases[i][0]));
 		assert_string_equal(out, cases[i][1]);
@@ -32,12 +26,11 @@ static void only_printable_utf8_survives(void **state)
 	assert_string_equal(out, "a?b");
 }
 
-static void truncation_keeps_whole_characters(void **state)
+TEST(truncation_keeps_whole_characters)
 {
 	static const char text[] = "a\xe2\x82\xacz";
 	static const size_t kept[] = { 0, 1, 1, 1, 4, 5, 5 };
 
-	(void)state;
 	for (size_t room = 1; room <= ARRAY_SIZE(kept); room++) {
 		char *out = test_malloc(room);
 
@@ -48,12 +41,11 @@ static void truncation_keeps_whole_characters(void **state)
 	}
 }
 
-static void numbers_are_whole_and_bounded(void **state)
+TEST(numbers_are_whole_and_bounded)
 {
 	static const char *const bad[] = { "", "-1", "+1", " 1", "1 ", "0x10", "1.5", "65536" };
 	uint64_t n = 7;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
 		assert_false(text_to_number(bad[i], 65535, &n));
 	assert_false(text_to_number("18446744073709551616", UINT64_MAX, &n));
@@ -62,14 +54,13 @@ static void numbers_are_whole_and_bounded(void **state)
 	assert_int_equal(n, 65535);
 }
 
-static void booleans_have_several_spellings(void **state)
+TEST(booleans_have_several_spellings)
 {
 	static const char *const pairs[][2] = {
 		{ "ON", "off" }, { "yes", "No" }, { "true", "FALSE" }, { "1", "0" }
 	};
 	bool value = false;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
 		assert_true(text_to_bool(pairs[i][0], &value) && value);
 		assert_true(text_to_bool(pairs[i][1], &value) && !value);

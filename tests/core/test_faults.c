@@ -1,0 +1,451 @@
+/* Clients that misbehave or die, beside a neighbour who must not notice. */
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <gpudx/ring.h>
+
+#include "tests/harness/host.h"
+
+/* A numbered stream from a tx queue to an rx queue, on the daemon's only worker. */
+static struct {
+	pthread_t thread;
+	struct gpudx_queue *rx, *tx;
+	atomic_uint passed;
+	atomic_bool quit, failed;
+} neighbour;
+
+static bool pass_one(struct gpudx_queue *tx, struct gpudx_queue *rx, uint32_t number)
+{
+	struct gpudx_packet packet;
+	bool intact;
+
+	if (gpudx_reserve(tx, &packet, 1, PATIENCE) != 1)
+		return false;
+	pattern_fill(packet.data, number, packet.size = 1000);
+	if (gpudx_send(tx, &packet, 1) < 0 || gpudx_recv(rx, &packet, 1, PATIENCE) != 1)
+		return false;
+	intact = packet.size == 1000 && pattern_matches(packet.data, number, 1000);
+	gpudx_release(rx, &packet, 1);
+	return intact;
+}
+
+static void *stream(void *unused)
+{
+	for (; !neighbour.quit && !neighbour.failed; usleep(300))
+		neighbour.failed = !pass_one(neighbour.tx, neighbour.rx, neighbour.passed++);
+	return unused;
+}
+
+/* Since Linux 6.16 a socket can refuse descriptors. Here the daemon must cope by itself. */
+static void hide_passrights(void)
+{
+	hide_socket_option(SOL_SOCKET, 83);
+}
+
+static int setup(void **state)
+{
+	daemon_setup(state);
+	daemon_restart(1, hide_passrights);
+	neighbour.rx = open_rx(ANY_PORT, OPTIONS(SMALL_RING));
+	neighbour.tx = open_tx(info_of(neighbour.rx).url, OPTIONS(.slots = 4));
+	stats_of(neighbour.tx); /* by its reply, the daemon has closed what it lent us */
+	neighbour.passed = 0;
+	neighbour.quit = neighbour.failed = false;
+	return pthread_create(&neighbour.thread, NULL, stream, NULL);
+}
+
+static int teardown(void **state)
+{
+	unsigned passed = neighbour.passed;
+
+	await(neighbour.passed > passed + 2 || neighbour.failed);
+	neighbour.quit = true;
+	pthread_join(neighbour.thread, NULL);
+	assert_false(neighbour.failed);
+	assert_int_equal(await_offered(neighbour.rx, neighbour.passed).dropped, 0);
+	return daemon_teardown(state);
+}
+
+#define autorpc __attribute__((cleanup(rpc_close)))
+
+static struct error error;
+
+static int call(struct rpc *rpc, Gpudx__V1__Request request, Gpudx__V1__Reply__KindCase expected)
+{
+	return rpc_call(rpc, &request, expected, NULL, NULL, &error);
+}
+
+static struct rpc connect_raw(bool as_tenant)
+{
+	struct rpc rpc;
+
+	assert_int_equal(rpc_connect(&rpc, NULL, &error), 0);
+	if (as_tenant)
+		assert_int_equal(call(&rpc, REQUEST(HELLO, .hello = MESSAGE(Hello, hello)),
+				      GPUDX__V1__REPLY__KIND_WELCOME),
+				 0);
+	return rpc;
+}
+
+static bool has_hung_up(int fd)
+{
+	return poll(&(struct pollfd){ fd, POLLRDHUP, 0 }, 1, 0) == 1;
+}
+
+static void send_with_fds(int fd, const void *data, size_t size, unsigned count)
+{
+	autoclose int passenger = memfd_create("passenger", MFD_CLOEXEC);
+	struct cmsghdr control[80] = { { CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+	struct msghdr message = {
+		.msg_iov = &(struct iovec){ (void *)data, size },
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0,
+	};
+
+	for (unsigned i = 0; i < count; i++)
+		memcpy((char *)(control + 1) + i * sizeof(int), &passenger, sizeof(int));
+	assert_errno_ok(sendmsg(fd, &message, MSG_NOSIGNAL));
+}
+
+/* serial = 1, get_status = {} */
+static const uint8_t status_request[] = { 0x08, 0x01, 0x42, 0x00 };
+
+/* The message must cost the client its connection. `words` are the daemon's last. */
+static void check_fatal(const void *data, size_t size, unsigned fds, const char *words)
+{
+	autorpc struct rpc rpc = connect_raw(true);
+
+	send_with_fds(rpc.fd, data, size, fds);
+	await(has_hung_up(rpc.fd));
+	rpc_hung_up(&rpc);
+	assert_contains(rpc.ended.message, words);
+}
+
+TEST(malformed_messages_end_that_connection_alone)
+{
+	static uint8_t huge[WIRE_MAX_MESSAGE + 1];
+	unsigned before = holdings_of(daemon_pid);
+
+	check_fatal("\xff\xff\xff\xff garbage", 12, 0, "not a gpudx.v1.Request");
+	check_fatal(status_request, 3, 0, "not a gpudx.v1.Request");
+	check_fatal("", 0, 0, "gone");
+	check_fatal(huge, sizeof(huge), 0, "64 KiB");
+	check_fatal(status_request, sizeof(status_request), 1, "descriptor");
+	check_fatal(status_request, sizeof(status_request), 253, "descriptor");
+	check_fatal("", 0, 2, "descriptor");
+	await(holdings_of(daemon_pid) == before);
+}
+
+static Gpudx__V1__OpenQueue usual_queue(Gpudx__V1__Direction direction, const char *url)
+{
+	return *MESSAGE(OpenQueue, open_queue, .ring_version = GPUDX_DESCRIPTOR_VERSION,
+			.direction = direction, .url = (char *)url, .slots = 256,
+			.max_packet = direction == GPUDX__V1__DIRECTION__TX ? 1000 : 0,
+			.ring_bytes = 256 * KiB);
+}
+
+TEST(damaged_requests_get_an_answer_or_a_hang_up)
+{
+	/* No damage can make the URL name another host: only the fields after it are touched. */
+	Gpudx__V1__OpenQueue open = usual_queue(GPUDX__V1__DIRECTION__RX, ANY_PORT);
+	unsigned before = holdings_of(daemon_pid), answered = 0;
+	uint8_t good[128], bad[128];
+	size_t size = gpudx__v1__request__pack(
+		&REQUEST(OPEN_QUEUE, .serial = 2, .open_queue = &open), good);
+	size_t url = (size_t)((uint8_t *)memmem(good, size, "udp:", 4) - good);
+
+	for (uint32_t seed = 0; seed < 400; seed++) {
+		autorpc struct rpc rpc = connect_raw(seed % 8);
+		size_t at = scramble(seed) % (size - strlen(ANY_PORT));
+
+		memcpy(bad, good, size);
+		bad[at < url ? at : at + strlen(ANY_PORT)] = (uint8_t)scramble(~seed);
+		send_with_fds(rpc.fd, bad, size, 0);
+		assert_int_equal(poll(&(struct pollfd){ rpc.fd, POLLIN, 0 }, 1, 20000), 1);
+		answered += !has_hung_up(rpc.fd);
+	}
+	assert_true(answered > 0);
+	await(holdings_of(daemon_pid) == before);
+}
+
+static int try_open(struct rpc *rpc, Gpudx__V1__OpenQueue open)
+{
+	return call(rpc, REQUEST(OPEN_QUEUE, .open_queue = &open),
+		    GPUDX__V1__REPLY__KIND_OPENED_QUEUE);
+}
+
+#define assert_refused(rpc, direction_, field, value)                                              \
+	do {                                                                                       \
+		Gpudx__V1__OpenQueue open = usual_queue(direction_, "udp://127.0.0.1:9");          \
+		open.field = value;                                                                \
+		assert_true(try_open(rpc, open) < 0);                                              \
+		assert_int_equal((rpc)->ended.code, 0);                                            \
+	} while (0)
+
+TEST(absurd_requests_are_refused_and_cost_nothing)
+{
+	autorpc struct rpc rpc = connect_raw(true), stranger = connect_raw(false);
+	Gpudx__V1__Id *theirs = MESSAGE(Id, id, .id = info_of(neighbour.rx).id);
+	Gpudx__V1__Reply__KindCase done = GPUDX__V1__REPLY__KIND_DONE;
+
+	for (Gpudx__V1__Direction direction = 0; direction < 2; direction++) {
+		assert_refused(&rpc, direction, ring_version, 2);
+		assert_refused(&rpc, direction, direction, 7);
+		assert_refused(&rpc, direction, memory, 7);
+		assert_refused(&rpc, direction, slots, UINT32_MAX);
+		assert_refused(&rpc, direction, url, "udp://localhost:9");
+		assert_refused(&rpc, direction, url, "");
+		assert_refused(&rpc, direction, from, theirs->id);
+	}
+	assert_refused(&rpc, GPUDX__V1__DIRECTION__RX, ring_bytes, UINT64_MAX);
+	assert_refused(&rpc, GPUDX__V1__DIRECTION__TX, max_packet, UINT32_MAX);
+	assert_true(try_open(&stranger, usual_queue(GPUDX__V1__DIRECTION__RX, ANY_PORT)) < 0);
+
+	assert_true(call(&rpc, REQUEST(CLOSE_QUEUE, .close_queue = theirs), done) < 0);
+	assert_true(call(&rpc, REQUEST(DESTROY_REGION, .destroy_region = theirs), done) < 0);
+	assert_true(call(&rpc, REQUEST(GET_QUEUE, .get_queue = theirs),
+			 GPUDX__V1__REPLY__KIND_QUEUE) < 0);
+	assert_true(call(&rpc, REQUEST(EVICT, .evict = MESSAGE(Id, id, .id = 999)), done) < 0);
+	assert_true(call(&rpc, REQUEST(HELLO, .hello = MESSAGE(Hello, hello)),
+			 GPUDX__V1__REPLY__KIND_WELCOME) < 0);
+	assert_true(call(&rpc, REQUEST(_NOT_SET), done) < 0);
+	assert_int_equal(rpc.ended.code, 0);
+	assert_int_equal(daemon_usage().queues, 2);
+}
+
+TEST(a_client_that_never_reads_is_cut_off)
+{
+	unsigned before = holdings_of(daemon_pid);
+	autorpc struct rpc rpc = connect_raw(true);
+	Gpudx__V1__Request region =
+		REQUEST(CREATE_REGION, .serial = 2,
+			.create_region = MESSAGE(CreateRegion, create_region, .size = 4096));
+
+	/* The unread replies to these hold descriptors. */
+	for (int i = 0; i < 20; i++)
+		wire_send(rpc.fd, &region.base, NULL);
+	for (uint64_t deadline = gpudx_now() + PATIENCE; !has_hung_up(rpc.fd);) {
+		assert_true(gpudx_now() < deadline);
+		send(rpc.fd, status_request, sizeof(status_request), MSG_DONTWAIT | MSG_NOSIGNAL);
+	}
+	await(holdings_of(daemon_pid) == before);
+	assert_int_equal(daemon_usage().regions, 0);
+}
+
+/* A queue opened without the library. */
+struct raw_queue {
+	struct rpc rpc;
+	struct wire_fds fds;
+	Gpudx__V1__Reply *reply;
+	const Gpudx__V1__RingLayout *layout;
+	struct gpudx_ring_header *header;
+	struct gpudx_address local;
+	uint8_t *base;
+};
+
+static struct raw_queue raw_open(Gpudx__V1__Direction direction, const char *url)
+{
+	Gpudx__V1__OpenQueue open = usual_queue(direction, url);
+	struct raw_queue q = { .rpc = connect_raw(true) };
+
+	assert_int_equal(rpc_call(&q.rpc, &REQUEST(OPEN_QUEUE, .open_queue = &open),
+				  GPUDX__V1__REPLY__KIND_OPENED_QUEUE, &q.reply, &q.fds, &error),
+			 0);
+	q.layout = q.reply->opened_queue->ring;
+	q.local = address_of("127.0.0.1", (uint16_t)q.reply->opened_queue->queue->local_port);
+	q.base = mmap(NULL, q.layout->size, PROT_READ | PROT_WRITE, MAP_SHARED, q.fds.fd[0], 0);
+	assert_true(q.base != MAP_FAILED);
+	q.header = (struct gpudx_ring_header *)q.base;
+	return q;
+}
+
+static void raw_close(struct raw_queue *q)
+{
+	munmap(q->base, q->layout->size);
+	reply_free(&q->reply);
+	wire_fds_close(&q->fds);
+	rpc_close(&q->rpc);
+}
+
+#define autoraw __attribute__((cleanup(raw_close)))
+
+static void raw_wake(struct raw_queue *q)
+{
+	send(q->fds.fd[1], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* As the daemon itself has it, whatever the ring says. */
+static uint32_t raw_ended(struct raw_queue *q)
+{
+	Gpudx__V1__Id *id = MESSAGE(Id, id, .id = q->reply->opened_queue->queue->id);
+	autoreply Gpudx__V1__Reply *reply = NULL;
+
+	assert_int_equal(rpc_call(&q->rpc, &REQUEST(GET_QUEUE, .get_queue = id),
+				  GPUDX__V1__REPLY__KIND_QUEUE, &reply, NULL, &error),
+			 0);
+	return reply->queue->ended ? reply->queue->ended->code : 0;
+}
+
+TEST(a_bad_tx_word_ends_that_queue_with_an_error)
+{
+	static const uint32_t words[][3] = {
+		/* laps ahead, size, kind */
+		{ 0, 1001, GPUDX_TX_DEFAULT }, { 0, 0xffffff, GPUDX_TX_DEFAULT }, { 0, 10, 4 },
+		{ 0, 10, UINT32_MAX },         { 100, 10, GPUDX_TX_DEFAULT },
+	};
+	int fd = udp_open("127.0.0.1");
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		autoraw struct raw_queue q = raw_open(GPUDX__V1__DIRECTION__TX, udp_url(fd, ""));
+		uint32_t bits = q.layout->slot_bits, seq = q.layout->first_seq;
+		uint8_t lap = (uint8_t)(gpudx_ring_lap(bits, seq) + words[i][0]);
+
+		gpudx_sys_store_release64((uint64_t *)(q.base + q.layout->words) +
+						  gpudx_ring_slot(bits, seq),
+					  gpudx_word(lap, words[i][1], words[i][2]));
+		raw_wake(&q);
+		await(gpudx_sys_load32(&q.header->status) == EPROTO);
+		await(raw_ended(&q) == EPROTO);
+		assert_true(udp_is_empty(fd));
+	}
+}
+
+static void scribble(struct raw_queue *q, uint32_t seed)
+{
+	for (uint64_t i = 0; i < q->layout->data; i++)
+		q->base[i] = (uint8_t)scramble(seed + (uint32_t)i);
+}
+
+TEST(scribbling_on_an_rx_ring_ends_that_queue_with_an_error)
+{
+	int fd = udp_open("127.0.0.1");
+
+	for (uint32_t seed = 0; seed < 8; seed++) {
+		autoraw struct raw_queue q = raw_open(GPUDX__V1__DIRECTION__RX, ANY_PORT);
+
+		for (uint32_t round = 0; raw_ended(&q) == 0; round++) {
+			assert_true(round < 5000);
+			udp_send_train(fd, q.local, 0, 60, 1000, 1000);
+			scribble(&q, scramble(seed) + round);
+			usleep(500);
+		}
+		assert_int_equal(raw_ended(&q), EPROTO);
+	}
+}
+
+TEST(a_ring_cannot_be_resized_nor_its_wake_socket_abused)
+{
+	int fd = udp_open("127.0.0.1");
+
+	for (Gpudx__V1__Direction direction = 0; direction < 2; direction++) {
+		unsigned before = holdings_of(daemon_pid);
+		struct raw_queue q = raw_open(direction, direction ? udp_url(fd, "") : ANY_PORT);
+
+		assert_int_equal(ftruncate(q.fds.fd[0], 0), -1);
+		assert_int_equal(ftruncate(q.fds.fd[0], (off_t)(2 * q.layout->size)), -1);
+		send_with_fds(q.fds.fd[1], "", 1, 3);
+		for (uint32_t i = 0; i < 2000; i++)
+			raw_wake(&q);
+
+		/* The daemon's next wake-up goes to a closed socket. */
+		close_fd(&q.fds.fd[1]);
+		__atomic_store_n(&q.header->tenant_asleep, 1, __ATOMIC_SEQ_CST);
+		udp_send(fd, q.local, 0, 10);
+		usleep(5000);
+		raw_close(&q);
+		await(holdings_of(daemon_pid) == before);
+	}
+}
+
+/* This program again, in a process of its own: busy with everything until it is killed. */
+static int be_a_busy_tenant(const char *url)
+{
+	struct gpudx_queue *rx, *tx;
+	struct gpudx_region *region;
+
+	alarm(PATIENCE / GPUDX_SECOND);
+	if (write(STDOUT_FILENO, "", 1) != 1 || gpudx_connect("victim", &tenant) < 0)
+		return 1;
+	for (;;) {
+		if (gpudx_rx_open(tenant, url, OPTIONS(SMALL_RING), &rx) < 0 ||
+		    gpudx_region_create(tenant, GPUDX_MEMORY_HOST, MiB, &region) < 0 ||
+		    gpudx_tx_open(tenant, url, OPTIONS(.slots = 4, .from = rx), &tx) < 0 ||
+		    !pass_one(tx, rx, 1) || !pass_one(tx, rx, 2))
+			return 1;
+		gpudx_queue_close(rx);
+		gpudx_region_destroy(region);
+		gpudx_queue_close(tx);
+	}
+}
+
+static void kill_a_tenant_after(uint32_t microseconds, char *url)
+{
+	char *argv[] = { "test-faults", "--tenant", url, NULL }, byte;
+	posix_spawn_file_actions_t actions;
+	int started[2], status;
+	pid_t pid;
+
+	assert_errno_ok(pipe2(started, O_CLOEXEC));
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, started[1], STDOUT_FILENO);
+	assert_int_equal(posix_spawn(&pid, beside_program(argv[0]), &actions, NULL, argv, environ),
+			 0);
+	posix_spawn_file_actions_destroy(&actions);
+	close(started[1]);
+	assert_int_equal(read(started[0], &byte, 1), 1);
+	close(started[0]);
+
+	usleep(microseconds);
+	kill(pid, SIGKILL);
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+}
+
+TEST(a_tenant_killed_at_any_moment_leaves_nothing_behind)
+{
+	unsigned before = holdings_of(daemon_pid);
+	struct usage usage = daemon_usage(), now;
+	/* An address that nothing else uses, so the port stays free. */
+	int fd = udp_open("127.0.77.1");
+	struct gpudx_address address = udp_address(fd);
+	autofree char *url = strdup(udp_url(fd, ""));
+
+	udp_close_all();
+	for (uint32_t seed = 0; seed < 60; seed++) {
+		kill_a_tenant_after(scramble(seed) % (1000U << seed % 5), url);
+		/* Once this is answered, the victim's connection has been accepted. */
+		daemon_usage();
+		await(holdings_of(daemon_pid) == before);
+		assert_int_equal(udp_try_bind(address), 0);
+	}
+	now = daemon_usage();
+	assert_memory_equal(&now, &usage, sizeof(usage));
+}
+
+#define fault_test(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		fault_test(malformed_messages_end_that_connection_alone),
+		fault_test(damaged_requests_get_an_answer_or_a_hang_up),
+		fault_test(absurd_requests_are_refused_and_cost_nothing),
+		fault_test(a_client_that_never_reads_is_cut_off),
+		fault_test(a_bad_tx_word_ends_that_queue_with_an_error),
+		fault_test(scribbling_on_an_rx_ring_ends_that_queue_with_an_error),
+		fault_test(a_ring_cannot_be_resized_nor_its_wake_socket_abused),
+		fault_test(a_tenant_killed_at_any_moment_leaves_nothing_behind),
+	};
+
+	if (argc == 3 && strcmp(argv[1], "--tenant") == 0)
+		return be_a_busy_tenant(argv[2]);
+	return run_tests_matching(argv, tests, NULL);
+}

@@ -1,0 +1,60 @@
+/* Compiles only if common/cuda.h agrees with NVIDIA's header. */
+#include "common/cuda.h"
+
+#include <cuda.h>
+#include <string_view>
+#include <type_traits>
+
+/* Two types are passed alike: of one size, and pointing to things of one size. */
+template <class Ours, class Theirs>
+constexpr bool alike()
+{
+	if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>)
+		return false;
+	else if constexpr (std::is_same_v<Ours, cuda_context *>)
+		return std::is_same_v<Theirs, CUcontext>;
+	else if constexpr (std::is_same_v<Ours, cuda_stream *>)
+		return std::is_same_v<Theirs, CUstream>;
+	else if constexpr (std::is_pointer_v<Ours>)
+		return alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
+	else if constexpr (std::is_void_v<Ours>)
+		return std::is_void_v<Theirs>;
+	else
+		return sizeof(Ours) == sizeof(Theirs);
+}
+
+template <class... Ours, class... Theirs>
+constexpr bool called_alike(int (*)(Ours...), CUresult (*)(Theirs...))
+{
+	return (alike<Ours, Theirs>() && ...);
+}
+
+#if CUDA_VERSION < 13000
+#define cuDeviceGetUuid cuDeviceGetUuid_v2
+#endif
+
+/* NVIDIA's macros turn each name into the current version's symbol. */
+#define TEXT(name) #name
+#define X(name, suffix, parameters)                                                                \
+	static_assert(std::string_view(TEXT(name)) == #name suffix, #name);                        \
+	static_assert(called_alike((int(*) parameters) nullptr, (decltype(&name))nullptr), #name);
+CUDA_FUNCTIONS(X)
+
+#define SAME(ours, theirs) static_assert((int)(ours) == (int)(theirs), #ours)
+
+SAME(CUDA_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
+SAME(CUDA_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED);
+SAME(CUDA_HANDLE_POSIX_FD, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+SAME(CUDA_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE);
+SAME(CUDA_ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+SAME(CUDA_REGISTER_PORTABLE_MAPPED, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+SAME(CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
+SAME(CUDA_ATTRIBUTE_RDMA_WITH_VMM, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+SAME(CUDA_ATTRIBUTE_DMA_BUF, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
+
+SAME(offsetof(cuda_location, id), offsetof(CUmemLocation, id));
+SAME(offsetof(cuda_access, flags), offsetof(CUmemAccessDesc, flags));
+SAME(offsetof(cuda_allocation, handle_types), offsetof(CUmemAllocationProp, requestedHandleTypes));
+SAME(offsetof(cuda_allocation, location), offsetof(CUmemAllocationProp, location));
+SAME(offsetof(cuda_allocation, rdma_capable),
+     offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));

@@ -1,0 +1,27 @@
+/*
+ * A model of libcuda.so.1, for hosts without a GPU. It has two GPUs, which gpudxd sees in the
+ * opposite order. Their memory is memfds, and device pointers fault except while "kernels" run.
+ * A call that NVIDIA's driver would reject, or that the design forbids, aborts the process, and so
+ * does anything left allocated at exit.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#define MODEL_GPU_BYTES (UINT64_C(1) << 30)
+
+/* The library's symbol "cuda_model". */
+struct cuda_model {
+	/* Makes device pointers usable by the CPU, or no longer. */
+	void (*run_kernels)(bool running);
+	/* Makes the n-th next call that could run out of memory do so. 0 turns that off. */
+	void (*fail_call)(unsigned n);
+	/* Handles, reservations, mappings, registrations and streams. */
+	unsigned (*live_objects)(void);
+	/* Gives this thread the context of that GPU, or none for -1. */
+	void (*set_device)(int ordinal);
+	/* Of this thread's context, or -1. */
+	int (*current_device)(void);
+	/* The GPU whose memory this is, or -1. */
+	int (*device_of)(const void *pointer);
+};
