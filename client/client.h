@@ -55,4 +55,7 @@ void tenant_give_back(struct gpudx_tenant *tenant, Gpudx__V1__Request__KindCase 
 /* Ends every wait on the queue with the errno value, unless they have ended already. */
 void queue_end(struct gpudx_queue *q, int code);
 
+/* Gives a tx queue a second to send what it holds, even after gpudx_queue_stop(). */
+void queue_drain(struct gpudx_queue *tx);
+
 void regions_destroy(struct gpudx_tenant *tenant);

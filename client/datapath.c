@@ -172,7 +172,7 @@ static uint32_t tx_head(const struct gpudx_descriptor *ring)
 	return gpudx_sys_load_acquire32(&ring->header->limit) - (1U << ring->slot_bits);
 }
 
-int gpudx_flush(struct gpudx_queue *tx, uint64_t timeout_ns)
+static int flush(struct gpudx_queue *tx, uint64_t timeout_ns, bool despite_stop)
 {
 	const struct gpudx_descriptor *ring = &tx->ring;
 	uint64_t deadline = deadline_after(timeout_ns), nap = SPIN;
@@ -197,8 +197,8 @@ int gpudx_flush(struct gpudx_queue *tx, uint64_t timeout_ns)
 		struct timespec pause = timespec_of(MIN(nap, deadline - now));
 
 		/* The daemon goes on sending after gpudx_queue_stop(). */
-		if (status &&
-		    (status != ECANCELED || __atomic_load_n(&tx->orphaned, __ATOMIC_RELAXED)))
+		if (status && (!despite_stop || status != ECANCELED ||
+			       __atomic_load_n(&tx->orphaned, __ATOMIC_RELAXED)))
 			return fail_with_status(-(int)status);
 		if (now >= deadline)
 			return fail_with_status(-ETIMEDOUT);
@@ -206,6 +206,16 @@ int gpudx_flush(struct gpudx_queue *tx, uint64_t timeout_ns)
 		nap = MIN(2 * nap, GPUDX_MS);
 	}
 	return 0;
+}
+
+int gpudx_flush(struct gpudx_queue *tx, uint64_t timeout_ns)
+{
+	return flush(tx, timeout_ns, false);
+}
+
+void queue_drain(struct gpudx_queue *tx)
+{
+	flush(tx, GPUDX_SECOND, true);
 }
 
 int gpudx_queue_fd(struct gpudx_queue *q)

@@ -210,7 +210,7 @@ void gpudx_queue_close(struct gpudx_queue *q)
 	if (!q)
 		return;
 	if (q->ring.stride)
-		gpudx_flush(q, GPUDX_SECOND);
+		queue_drain(q);
 	*last_error() = before;
 
 	pthread_mutex_lock(&q->tenant->lock);
