@@ -8,3 +8,17 @@ matmul_client = declare_dependency(
   ),
   include_directories: project_inc,
 )
+
+# Tests build the program again, with other teams.
+matmul_sources = files('call.c', 'cpu.c', 'main.c', 'npy.c', 'openblas.c', 'serve.c')
+matmul_dependencies = [gpudx, matmul_client, jansson, threads, dl, m]
+matmul_no_gpu = files('no_gpu.c')
+
+executable(
+  'gpudx-matmul',
+  matmul_sources,
+  nvcc.found() ? ['cublas.c', 'gpu.c', cuda_objects.process('kernels.cu')] : matmul_no_gpu,
+  dependencies: matmul_dependencies + (nvcc.found() ? [cudart] : []),
+  install: true,
+  install_rpath: program_rpath,
+)
