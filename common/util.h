@@ -22,6 +22,16 @@ static inline uint64_t round_up(uint64_t n, uint64_t unit)
 	return (n + unit - 1) / unit * unit;
 }
 
+static inline void prefetch_to_write(const void *p)
+{
+#ifdef __x86_64__
+	/* The builtin needs -mprfchw for this, though every x86-64 processor accepts it. */
+	__asm__ volatile("prefetchw (%0)" : : "r"(p));
+#else
+	__builtin_prefetch(p, 1);
+#endif
+}
+
 static inline void close_fd(int *fd)
 {
 	int saved = errno;

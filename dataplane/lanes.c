@@ -21,7 +21,8 @@ unsigned lanes_offer(const struct lanes *lanes, uint64_t head, unsigned max, uin
 	unsigned offered = 0;
 
 	for (uint32_t i = 0, lane = lanes->turn; i < lanes->count && offered < max; i++) {
-		uint32_t cursor = lanes->cursor[lane];
+		uint32_t cursor = lanes->empty_at[lane] <= head ? lane * lanes->lane_bytes
+								: lanes->cursor[lane];
 
 		/* If the buffer starts in an earlier page, that one was free when it was entered.
 		 */
@@ -40,6 +41,7 @@ void lanes_use(struct lanes *lanes, uint32_t offset, uint32_t size, uint64_t tai
 
 	lanes->busy_until[offset / LANE_PAGE] = tail;
 	lanes->busy_until[(end - 1) / LANE_PAGE] = tail;
+	lanes->empty_at[lane] = tail;
 	lanes->cursor[lane] = end + LANE_PAGE <= start + lanes->lane_bytes ? end : start;
 	lanes->turn = lane + 1 < lanes->count ? lane + 1 : 0;
 }

@@ -65,6 +65,14 @@ static inline uint8_t ring_lap(const struct ring *ring, uint64_t position)
 /* Takes back the slots that the tenant has released. Returns how many are free, or -EPROTO. */
 int ring_rx_reclaim(struct ring *ring);
 
+/* Has the lines that the next packet will be written to ready, so that it waits for none. */
+static inline void ring_rx_expect(const struct ring *ring, uint32_t offset)
+{
+	prefetch_to_write(ring->shared.data + offset);
+	prefetch_to_write(&ring->shared.meta[ring_slot(ring, ring->tail)]);
+	prefetch_to_write(&ring->counters);
+}
+
 /* Fills a free slot at or past the tail. */
 static inline void ring_rx_fill(struct ring *ring, uint64_t position, uint32_t offset,
 				uint32_t size, const struct gpudx_ring_meta *meta)
@@ -106,6 +114,7 @@ static inline int ring_tx_peek(const struct ring *ring, uint64_t position, struc
 	    gpudx_word_size(word) > ring->geometry.max_packet)
 		return -EPROTO;
 
+	__builtin_prefetch(ring->shared.data + (uint64_t)slot * ring->geometry.stride);
 	/* Atomic loads: the compiler may turn a memcpy into later re-reads of the slot. */
 	if ((uint32_t)word == GPUDX_TX_TO_PEER)
 		for (size_t i = 0; i < ARRAY_SIZE(peer.words); i++)
@@ -114,6 +123,20 @@ static inline int ring_tx_peek(const struct ring *ring, uint64_t position, struc
 				  ring->shared.data + (uint64_t)slot * ring->geometry.stride,
 				  peer.address };
 	return 1;
+}
+
+/* Counts up to `max` slots from `position` to the ring's end that send `size` bytes by default. */
+static inline uint32_t ring_tx_alike(const struct ring *ring, uint64_t position, uint32_t size,
+				     uint32_t max)
+{
+	uint64_t alike = gpudx_word(ring_lap(ring, position), size, GPUDX_TX_DEFAULT);
+	uint32_t slot = ring_slot(ring, position), count = 0;
+
+	max = MIN(max, slot ? ring_slots(ring) - slot : 0);
+	max = (uint32_t)MIN(max, ring->head + ring_slots(ring) - position);
+	while (count < max && gpudx_sys_load_acquire64(&ring->shared.words[slot + count]) == alike)
+		count++;
+	return count;
 }
 
 /* Opens the slots before `head` to the tenant again: the device has finished with them. */

@@ -190,6 +190,7 @@ int socket_rx_poll(struct channel *channel)
 			return shed(ring, rx);
 		for (unsigned i = 0; i < rx->ready; i++)
 			aim(rx, i, ring->shared.data + rx->offsets[i], LANE_PAGE);
+		ring_rx_expect(ring, rx->offsets[0]);
 	}
 
 	/* A lone packet should not wait while the kernel looks for a second. */

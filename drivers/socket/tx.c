@@ -80,22 +80,26 @@ static void begin_message(struct socket_tx *tx, const struct tx_entry *e)
 	}
 }
 
-static void append(struct socket_tx *tx, const struct tx_entry *e, uint64_t position)
+/* Adds `count` packets that lie back to back, from the entry at `position`. */
+static void append(struct socket_tx *tx, const struct tx_entry *e, uint32_t count,
+		   uint64_t position)
 {
 	struct message *m = &tx->messages[tx->count - 1];
 	struct msghdr *header = &tx->headers[tx->count - 1].msg_hdr;
 	struct iovec *last = m->count ? &tx->iovs[tx->iov_count - 1] : NULL;
+	uint32_t bytes = e->size * count;
 
 	if (last && (uint8_t *)last->iov_base + last->iov_len == e->data) {
-		last->iov_len += e->size;
+		last->iov_len += bytes;
 	} else {
-		tx->iovs[tx->iov_count++] = (struct iovec){ e->data, e->size };
+		tx->iovs[tx->iov_count++] = (struct iovec){ e->data, bytes };
 		header->msg_iovlen++;
 	}
-	m->bytes += e->size;
-	m->end = position + 1;
+	m->count += count;
+	m->bytes += bytes;
+	m->end = position + count;
 
-	if (++m->count == 2) {
+	if (m->count > 1 && !header->msg_control) {
 		struct cmsghdr *c = (struct cmsghdr *)m->control;
 		uint16_t segment = (uint16_t)m->segment;
 
@@ -106,6 +110,20 @@ static void append(struct socket_tx *tx, const struct tx_entry *e, uint64_t posi
 		header->msg_control = c;
 		header->msg_controllen = sizeof(m->control);
 	}
+}
+
+/* The fast way to a long train: how many slots from `position` are full ones just like it. */
+static uint32_t run_length(const struct ring *ring, const struct socket_tx *tx,
+			   const struct tx_entry *e, uint64_t position)
+{
+	const struct message *m = &tx->messages[tx->count - 1];
+	uint32_t room;
+
+	if (e->kind != GPUDX_TX_DEFAULT || e->size != ring->geometry.stride ||
+	    e->size != m->segment || e->size > tx->max_segment)
+		return 1;
+	room = MIN(MAX_TRAIN, GPUDX_MAX_PACKET / e->size) - m->count;
+	return 1 + ring_tx_alike(ring, position + 1, e->size, room - 1);
 }
 
 /* Settles where an entry goes. Returns the cause for which it cannot, or DROP_CAUSES. */
@@ -128,10 +146,11 @@ static int gather(struct ring *ring, struct socket_tx *tx)
 	int r = 0;
 
 	tx->count = tx->iov_count = 0;
-	for (; position - first < BATCH_SLOTS; position++) {
+	for (uint32_t step; position - first < BATCH_SLOTS; position += step) {
 		enum drop_cause cause;
 		struct tx_entry e;
 
+		step = 1;
 		r = ring_tx_peek(ring, position, &e);
 		if (r <= 0)
 			break;
@@ -153,8 +172,9 @@ static int gather(struct ring *ring, struct socket_tx *tx)
 				break;
 			begin_message(tx, &e);
 		}
-		append(tx, &e, position);
-		bytes += e.size;
+		step = run_length(ring, tx, &e, position);
+		append(tx, &e, step, position);
+		bytes += (uint64_t)e.size * step;
 	}
 	if (finished != first)
 		ring_tx_complete(ring, finished);

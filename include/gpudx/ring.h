@@ -31,7 +31,10 @@ struct __attribute__((aligned(16))) gpudx_ring_meta {
 	uint64_t time_ns;
 };
 
-/* A slot's word is lap:8 | size:24 | low:32. On rx `low` is an offset in `data`; on tx, a kind. */
+/*
+ * A slot's word is lap:8 | 1:1 | size:23 | low:32, and so never 0. On rx `low` is an offset in
+ * `data`; on tx, one of these.
+ */
 enum gpudx_tx_kind {
 	GPUDX_TX_DEFAULT,   /* to the queue's destination */
 	GPUDX_TX_TO_PEER,   /* to meta[].peer */
@@ -51,7 +54,7 @@ GPUDX_INLINE uint8_t gpudx_ring_lap(uint32_t slot_bits, uint32_t seq)
 
 GPUDX_INLINE uint64_t gpudx_word(uint8_t lap, uint32_t size, uint32_t low)
 {
-	return (uint64_t)lap << 56 | (uint64_t)size << 32 | low;
+	return (uint64_t)lap << 56 | UINT64_C(1) << 55 | (uint64_t)size << 32 | low;
 }
 
 GPUDX_INLINE uint8_t gpudx_word_lap(uint64_t word)
@@ -61,7 +64,7 @@ GPUDX_INLINE uint8_t gpudx_word_lap(uint64_t word)
 
 GPUDX_INLINE uint32_t gpudx_word_size(uint64_t word)
 {
-	return (uint32_t)(word >> 32) & 0xffffff;
+	return (uint32_t)(word >> 32) & 0x7fffff;
 }
 
 /*
@@ -124,39 +127,41 @@ GPUDX_INLINE bool gpudx_expired(uint64_t *start, uint64_t timeout_ns)
 	return (int64_t)(now - *start) > 0 && now - *start >= timeout_ns;
 }
 
-/* Looks at the ring once, and returns every slot from `next` that is open, or a final status. */
-GPUDX_INLINE struct gpudx_span gpudx_ring_look(const struct gpudx_descriptor *q, uint32_t next)
+/*
+ * Looks at the ring once, and returns every slot from `next` that is open, or a final status. A
+ * `glance` at an rx ring reads the next word alone, which makes for the shortest polling cycle.
+ */
+GPUDX_INLINE struct gpudx_span gpudx_ring_look(const struct gpudx_descriptor *q, uint32_t next,
+					       bool glance)
 {
-	uint32_t status = gpudx_sys_load32(&q->header->status);
+	uint32_t limit = next, status = 0;
 	uint64_t word = 0;
 	int32_t open;
 
 	if (q->stride) {
 		/* Acquire: the daemon has finished reading the buffers that it opens. */
-		open = (int32_t)(gpudx_sys_load_acquire32(&q->header->limit) - next);
+		gpudx_sys_load_acquire2x32(&q->header->limit, &limit, &status);
 	} else {
-		/* All three loads share one trip over PCIe, and the word saves the next trip. */
-		uint32_t limit = gpudx_sys_load32(&q->header->limit);
-
+		/* The two loads share one trip over PCIe, and the word saves the next trip. */
+		if (!glance)
+			gpudx_sys_load2x32(&q->header->limit, &limit, &status);
 		word = gpudx_sys_load_acquire64(&q->words[gpudx_ring_slot(q->slot_bits, next)]);
-		open = (int32_t)(limit - next);
 		if (gpudx_word_lap(word) != gpudx_ring_lap(q->slot_bits, next))
 			word = 0;
-		else if (open < 1)
-			open = 1;
 	}
+	if (status && (q->stride || status == ECANCELED))
+		return gpudx_span_of(-(int32_t)status, next, 0);
+	/* A status is stored after the last limit: read them in that order, and miss nothing. */
+	if (status) {
+		gpudx_sys_load_acquire32(&q->header->status);
+		limit = gpudx_sys_load32(&q->header->limit);
+	}
+
+	open = (int32_t)(limit - next);
 	if (open > 1 << q->slot_bits)
 		return gpudx_span_of(-EPROTO, next, 0);
-	if (status == 0)
-		return gpudx_span_of(open > 0 ? open : 0, next, word);
-	if (q->stride || status == ECANCELED)
-		return gpudx_span_of(-(int32_t)status, next, 0);
-
-	/* The status is stored after the last limit: read them in that order, and miss nothing. */
-	status = gpudx_sys_load_acquire32(&q->header->status);
-	open = (int32_t)(gpudx_sys_load32(&q->header->limit) - next);
-	if (open > 0 && open <= 1 << q->slot_bits)
-		return gpudx_span_of(open, next, word);
+	if (open > 0 || word)
+		return gpudx_span_of(open > 0 ? open : 1, next, word);
 	return gpudx_span_of(-(int32_t)status, next, 0);
 }
 
@@ -168,8 +173,9 @@ GPUDX_INLINE struct gpudx_span gpudx_ring_watch(const struct gpudx_descriptor *q
 	uint32_t open, kept;
 	uint64_t state;
 
-	for (;;) {
-		span = gpudx_ring_look(q, next);
+	/* Whoever wants one packet wants it soon; the others want to know how many there are. */
+	for (uint32_t looks = 0;; looks++) {
+		span = gpudx_ring_look(q, next, max == 1 && looks % 64 != 0);
 		if (span.count || gpudx_expired(&start, timeout_ns))
 			break;
 		gpudx_sys_pause();
@@ -231,7 +237,8 @@ GPUDX_INLINE uint64_t gpudx_rx_word(const struct gpudx_descriptor *q, struct gpu
 
 	if (i == 0 && span.word)
 		return span.word;
-	/* The word was stored before the limit that opened it, so this takes one try in practice. */
+	/* The word was stored before the limit that opened it, so this takes one try in practice.
+	 */
 	do {
 		uint64_t word =
 			gpudx_sys_load_acquire64(&q->words[gpudx_ring_slot(q->slot_bits, seq)]);

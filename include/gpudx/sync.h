@@ -33,6 +33,23 @@
 		asm volatile("st." ptx " [%0], %1;" ::"l"(p), reg(+value) : "memory");             \
 	}
 
+/* Two neighbours in one trip: loads of one line from host memory would go one after the other. */
+GPUDX_INLINE void gpudx_sys_load_acquire2x32(const uint32_t *p, uint32_t *first, uint32_t *second)
+{
+	asm volatile("ld.acquire.sys.global.v2.u32 {%0, %1}, [%2];"
+		     : "=r"(*first), "=r"(*second)
+		     : "l"(p)
+		     : "memory");
+}
+
+GPUDX_INLINE void gpudx_sys_load2x32(const uint32_t *p, uint32_t *first, uint32_t *second)
+{
+	asm volatile("ld.relaxed.sys.global.v2.u32 {%0, %1}, [%2];"
+		     : "=r"(*first), "=r"(*second)
+		     : "l"(p)
+		     : "memory");
+}
+
 GPUDX_INLINE uint64_t gpudx_dev_sub_acquire64(uint64_t *p, uint64_t n)
 {
 	uint64_t old;
@@ -81,6 +98,17 @@ GPUDX_INLINE void gpudx_sys_pause(void)
 		__atomic_store_n(p, value, __ATOMIC_##order);                                      \
 	}
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+GPUDX_INLINE void gpudx_sys_load_acquire2x32(const uint32_t *p, uint32_t *first, uint32_t *second)
+{
+	*first = __atomic_load_n(&p[0], __ATOMIC_ACQUIRE);
+	*second = __atomic_load_n(&p[1], __ATOMIC_ACQUIRE);
+}
+
+GPUDX_INLINE void gpudx_sys_load2x32(const uint32_t *p, uint32_t *first, uint32_t *second)
+{
+	gpudx_sys_load_acquire2x32(p, first, second);
+}
 
 GPUDX_INLINE uint64_t gpudx_dev_sub_acquire64(uint64_t *p, uint64_t n)
 {

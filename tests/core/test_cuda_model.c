@@ -134,7 +134,7 @@ TEST(a_killed_daemon_ends_a_kernels_waits)
 	assert_int_equal(gpudx_ring_claim(&rx, 1, GPUDX_MS).count, -ETIMEDOUT);
 	assert_int_equal(claim(&tx, GPUDX_CLAIM_MAX).count, 256);
 	udp_send(udp_open("127.0.0.1"), info_of(in).local, 5, 50);
-	await(gpudx_ring_look(&rx, gpudx_claim_limit(rx.claim->state)).count == 1);
+	await(gpudx_ring_look(&rx, gpudx_claim_limit(rx.claim->state), false).count == 1);
 
 	start = gpudx_now();
 	daemon_signal(SIGKILL);
