@@ -46,7 +46,7 @@ static void print(json_t *result)
 
 	table_print(columns, json_object_get(result, "devices"));
 	if (no_gpu)
-		printf("\nNo GPU: %s\n", no_gpu);
+		printf("\n%s\n", no_gpu);
 }
 
 const struct command devices_command = {

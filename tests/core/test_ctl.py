@@ -233,12 +233,12 @@ def test_status_table():
 
 
 def test_devices_table():
-    with scripted({DEVICES: {1: {1: "any", 2: "socket", 3: "UDP", 4: 12}, 2: "no driver"}}) as path:
+    with scripted({DEVICES: {1: {1: "any", 2: "socket", 3: "UDP", 4: 12}, 2: "no GPU"}}) as path:
         assert table(path, "devices") == [
             "NAME  DRIVER  QUEUES  DESCRIPTION",
             "any   socket      12  UDP",
             "",
-            "No GPU: no driver",
+            "no GPU",
         ]
 
 
