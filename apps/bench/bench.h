@@ -29,6 +29,7 @@
 #define PATIENCE (5 * GPUDX_SECOND)
 
 #define MAX_REPEATS 99
+#define MAX_CLIENTS 16
 
 struct bench_case {
 	const char *name; /* "BENCHMARK/CASE" */
@@ -43,7 +44,8 @@ struct benchmark {
 	size_t count;
 };
 
-extern const struct benchmark udp_rx_benchmark, udp_tx_benchmark, echo_benchmark, daemon_benchmark;
+extern const struct benchmark udp_rx_benchmark, udp_tx_benchmark, echo_benchmark;
+extern const struct benchmark matmul_benchmark, daemon_benchmark;
 
 /* The command line. settings.c describes the knobs. */
 extern struct settings {
@@ -60,6 +62,9 @@ extern struct settings {
 	uint64_t window;
 	uint64_t queues;
 	uint64_t busy_poll;
+	uint64_t clients;
+	uint64_t serve_blocks;
+	uint64_t max_side;
 	uint64_t tenants;
 } settings;
 

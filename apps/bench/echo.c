@@ -5,11 +5,11 @@
 
 static uint64_t bounce_once(void *arg, uint32_t number)
 {
-	struct mailbox *mailbox = arg;
+	struct bounce_box *box = arg;
 	uint64_t start = gpudx_now();
 
-	STORE(mailbox->request, number);
-	while (LOAD(mailbox->reply) != number)
+	STORE(box->request, number);
+	while (LOAD(box->reply) != number)
 		if (gpudx_now() - start > PATIENCE)
 			fail("the kernel does not answer through mapped memory");
 	return gpudx_now() - start;
@@ -18,15 +18,15 @@ static uint64_t bounce_once(void *arg, uint32_t number)
 /* The least that any path through a kernel adds: one word each way over PCIe. */
 static void bounce(struct latency *latency)
 {
-	struct mailbox *mailbox = shared_alloc(sizeof(*mailbox));
+	struct bounce_box *box = shared_alloc(sizeof(*box));
 
 	if (ON_GPU) {
-		gpu_start_bounce(mailbox);
-		time_round_trips(bounce_once, mailbox, latency);
-		STORE(mailbox->request, MAILBOX_END);
+		gpu_start_bounce(box);
+		time_round_trips(bounce_once, box, latency);
+		STORE(box->request, BOUNCE_END);
 		gpu_finish();
 	}
-	shared_free(mailbox);
+	shared_free(box);
 }
 
 static void run(const void *arg)

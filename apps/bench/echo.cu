@@ -31,11 +31,11 @@ __global__ void echo(gpudx_descriptor rx, gpudx_descriptor tx, uint64_t timeout_
 	}
 }
 
-__global__ void bounce(volatile mailbox *box, uint64_t timeout_ns)
+__global__ void bounce(volatile bounce_box *box, uint64_t timeout_ns)
 {
 	uint64_t start = gpudx_now();
 
-	for (uint32_t last = 0; last != MAILBOX_END && gpudx_now() - start < timeout_ns;) {
+	for (uint32_t last = 0; last != BOUNCE_END && gpudx_now() - start < timeout_ns;) {
 		uint32_t request = box->request;
 
 		if (request != last)
@@ -51,8 +51,8 @@ void gpu_start_echo(gpudx_descriptor rx, gpudx_descriptor tx)
 	must_cuda(cudaGetLastError(), "launching the echo kernel");
 }
 
-void gpu_start_bounce(mailbox *mailbox)
+void gpu_start_bounce(bounce_box *box)
 {
-	bounce<<<1, 1, 0, gpu_stream>>>(mailbox, kernel_timeout_ns());
+	bounce<<<1, 1, 0, gpu_stream>>>(box, kernel_timeout_ns());
 	must_cuda(cudaGetLastError(), "launching the bounce kernel");
 }

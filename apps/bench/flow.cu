@@ -41,7 +41,7 @@ struct pieces {
 	__device__ uint8_t *address(uint32_t i) const
 	{
 		return reinterpret_cast<uint8_t *>(__shfl_sync(~0U, data, i / each)) +
-		       i % each * 16;
+		       (size_t)(i % each) * 16;
 	}
 
 	__device__ uint4 contents(uint32_t i) const
@@ -125,9 +125,10 @@ __global__ __launch_bounds__(1024) void read_flow(flow_launch launch, uint64_t t
 		pieces all(mine, count, size, first, period);
 		uint32_t base = __shfl_sync(~0U, all.number, 0), wrong;
 
+		warp::sync(); /* each lane goes on to read packets that others acquired */
 		if (__any_sync(~0U, (int)warp::rank() < count && mine.size != size))
 			wrong = 1;
-		else if (__any_sync(~0U, all.data % 16))
+		else if (__any_sync(~0U, all.data % 16 != 0))
 			wrong = find_wrong<false>(all);
 		else
 			wrong = find_wrong<true>(all);

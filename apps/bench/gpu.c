@@ -24,6 +24,7 @@ json_t *gpu_open(const char **why)
 			      : "no CUDA driver is installed";
 		return NULL;
 	}
+	must_cuda(cudaSetDeviceFlags(cudaDeviceScheduleSpin), "asking for spinning waits");
 	must_cuda(cudaSetDevice(0), "choosing GPU 0");
 	must_cuda(cudaStreamCreateWithFlags(&gpu_stream, cudaStreamNonBlocking), "making a stream");
 	must_cuda(cudaGetDeviceProperties(&properties, 0), "describing the GPU");
@@ -32,25 +33,25 @@ json_t *gpu_open(const char **why)
 			 properties.multiProcessorCount, "cuda_driver", driver);
 }
 
-static bool running(void)
+bool gpu_stream_idle(cudaStream_t stream)
 {
-	cudaError_t error = cudaStreamQuery(gpu_stream);
+	cudaError_t error = cudaStreamQuery(stream);
 
 	if (error == cudaErrorNotReady)
 		cudaGetLastError(); /* lest the next launch be blamed for it */
 	else
 		must_cuda(error, "a kernel failed");
-	return error == cudaErrorNotReady;
+	return error == cudaSuccess;
 }
 
 void gpu_check(void)
 {
-	running();
+	gpu_stream_idle(gpu_stream);
 }
 
 void gpu_finish(void)
 {
-	for (uint64_t start = gpudx_now(); running(); sleep_ns(GPUDX_MS / 10))
+	for (uint64_t start = gpudx_now(); !gpu_stream_idle(gpu_stream); sleep_ns(GPUDX_MS / 10))
 		if (gpudx_now() - start > PATIENCE)
 			fail("a kernel does not end");
 }

@@ -55,15 +55,15 @@ void gpu_start_flow_writer(const struct flow_launch *launch);
 /* Echoes until an empty packet comes. */
 void gpu_start_echo(struct gpudx_descriptor rx, struct gpudx_descriptor tx);
 
-#define MAILBOX_END UINT32_MAX
+#define BOUNCE_END UINT32_MAX
 
-struct mailbox {
+struct bounce_box {
 	uint32_t request;
 	uint32_t reply __attribute__((aligned(128)));
 };
 
-/* Copies each new request to the reply, until MAILBOX_END. */
-void gpu_start_bounce(struct mailbox *mailbox);
+/* Copies each new request to the reply, until BOUNCE_END. */
+void gpu_start_bounce(struct bounce_box *box);
 
 #ifdef __cplusplus
 }

@@ -13,6 +13,9 @@ extern cudaStream_t gpu_stream;
 
 void must_cuda(cudaError_t error, const char *what);
 
+/* Fails the case if the stream's work has failed. */
+bool gpu_stream_idle(cudaStream_t stream);
+
 #ifdef __cplusplus
 }
 #endif

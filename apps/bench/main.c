@@ -11,10 +11,7 @@
 #include "threads.h"
 
 static const struct benchmark *const benchmarks[] = {
-	&udp_rx_benchmark,
-	&udp_tx_benchmark,
-	&echo_benchmark,
-	&daemon_benchmark,
+	&udp_rx_benchmark, &udp_tx_benchmark, &echo_benchmark, &matmul_benchmark, &daemon_benchmark,
 };
 
 static void print_help(void)

@@ -2,9 +2,14 @@ bench_sources = files(
   'daemon.c',
   'echo.c',
   'main.c',
+  'matmul.c',
+  'matmul_large.c',
+  'matmul_small.c',
   'ping.c',
+  'problems.c',
   'process.c',
   'report.c',
+  'rival.c',
   'runner.c',
   'settings.c',
   'stream.c',
@@ -13,9 +18,10 @@ bench_sources = files(
   'udp_rx.c',
   'udp_tx.c',
 )
-bench_deps = [gpudx, jansson, threads, m]
+bench_deps = [gpudx, matmul_client, jansson, threads, m]
 if nvcc.found()
-  bench_sources += [files('gpu.c'), cuda_objects.process('echo.cu', 'flow.cu')]
+  bench_sources += [files('../matmul/cublas.c', 'gemm.c', 'gpu.c')]
+  bench_sources += cuda_objects.process('echo.cu', 'flow.cu')
   bench_deps += cudart
 endif
 

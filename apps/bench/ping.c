@@ -49,7 +49,9 @@ void time_round_trips(uint64_t (*once)(void *arg, uint32_t number), void *arg,
 	thread_join(thread_start(0, timing_thread, &(struct timing){ once, arg, latency }));
 }
 
-size_t round_trip(int fd, const void *request, size_t size, void *reply, size_t room, uint64_t *ns)
+/* Sends a request and spins until a reply comes. Returns its size, and the nanoseconds taken. */
+static size_t round_trip(int fd, const void *request, size_t size, void *reply, size_t room,
+			 uint64_t *ns)
 {
 	uint64_t start = gpudx_now();
 	ssize_t got;
@@ -116,12 +118,12 @@ static void *plain_server(void *arg)
 
 		if (size < 0 && errno == EAGAIN)
 			relax();
-		else if (must(size, "recvfrom") == 0)
-			return NULL;
-		else
+		else if (size > 0)
 			must(sendto(plain->fd, data, (size_t)size, 0, (struct sockaddr *)&peer,
 				    peer_size),
 			     "sendto");
+		else if (must(size, "recvfrom") == 0)
+			return NULL;
 	}
 }
 

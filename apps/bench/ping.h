@@ -14,9 +14,6 @@ struct latency {
 void time_round_trips(uint64_t (*once)(void *arg, uint32_t number), void *arg,
 		      struct latency *latency);
 
-/* Sends a request and spins until a reply comes. Returns its size, and the nanoseconds taken. */
-size_t round_trip(int fd, const void *request, size_t size, void *reply, size_t room, uint64_t *ns);
-
 /* Each adds one run against its kind of echo server. */
 void ping_plain(uint32_t size, bool blocking, struct latency *latency);
 void ping_tenant(uint32_t size, bool gpu, struct latency *latency);

@@ -104,6 +104,11 @@ void report(const struct row *row)
 			      (json_int_t)row->checked, "details", row->details));
 }
 
+void report_skipped(const char *why)
+{
+	runner_send("skipped", json_string(why));
+}
+
 json_t *machine_facts(json_t *gpu, const char *why_no_gpu)
 {
 	json_t *order = json_array();

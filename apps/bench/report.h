@@ -46,6 +46,9 @@ struct row {
 
 void report(const struct row *row);
 
+/* For a case that does not run here. */
+void report_skipped(const char *why);
+
 /* Takes `gpu`, which is NULL on the host path. */
 json_t *machine_facts(json_t *gpu, const char *why_no_gpu);
 

@@ -25,7 +25,7 @@
 struct progress {
 	const struct bench_case *const *cases;
 	size_t count, next;
-	json_t *machine, *rows, *failures;
+	json_t *machine, *rows, *skipped, *failures;
 };
 
 static int to_parent = -1;
@@ -150,6 +150,7 @@ static void record_failure(struct progress *progress, const char *why)
 /* Returns false if the message was a failure. */
 static bool take_message(struct progress *progress, json_t *message)
 {
+	const char *name = progress->cases[progress->next]->name;
 	FILE *table = settings.json ? stderr : stdout;
 	json_t *value;
 
@@ -158,11 +159,15 @@ static bool take_message(struct progress *progress, json_t *message)
 		return false;
 	}
 	if ((value = json_object_get(message, "row"))) {
-		json_t *row = json_pack("{ss}", "case", progress->cases[progress->next]->name);
+		json_t *row = json_pack("{ss}", "case", name);
 
 		json_object_update(row, value);
 		print_row(table, row);
 		json_array_append_new(progress->rows, row);
+	} else if ((value = json_object_get(message, "skipped"))) {
+		fprintf(table, "%-20s skipped: %s\n", name, json_string_value(value));
+		json_array_append_new(progress->skipped,
+				      json_pack("{sssO}", "case", name, "why", value));
 	} else if ((value = json_object_get(message, "machine")) && !progress->machine) {
 		progress->machine = json_incref(value);
 		print_heading(table, value);
@@ -244,7 +249,8 @@ static int remove_entry(const char *path, const struct stat *stat, int type, str
 
 bool run_cases(const struct bench_case *const *cases, size_t count)
 {
-	struct progress progress = { cases, count, .rows = json_array(), .failures = json_array() };
+	struct progress progress = { cases, count, .rows = json_array(), .skipped = json_array(),
+				     .failures = json_array() };
 	struct sigaction action = { .sa_handler = on_signal };
 	const char *tmp = getenv("TMPDIR");
 	json_t *all;
@@ -263,9 +269,9 @@ bool run_cases(const struct bench_case *const *cases, size_t count)
 	nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 
 	ok = json_array_size(progress.failures) == 0 && !interrupted;
-	all = json_pack("{ss so? so so so}", "version", GPUDX_VERSION, "machine", progress.machine,
-			"settings", settings_json(), "rows", progress.rows, "failures",
-			progress.failures);
+	all = json_pack("{ss so? so so so so}", "version", GPUDX_VERSION, "machine",
+			progress.machine, "settings", settings_json(), "rows", progress.rows,
+			"skipped", progress.skipped, "failures", progress.failures);
 	if (settings.json) {
 		json_dumpf(all, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
 		putchar('\n');

@@ -36,6 +36,9 @@ static const struct knob {
 	  "udp-*: bytes sent but not yet checked, if the buffers hold them" },
 	{ "queues", &settings.queues, 0, MAX_FLOWS, "udp-rx/queues: how many; 0: by the CPUs" },
 	{ "busy_poll", &settings.busy_poll, 0, 1, "workers never sleep, given four CPUs or more" },
+	{ "clients", &settings.clients, 0, MAX_CLIENTS, "matmul/*x64: threads; 0: by the CPUs" },
+	{ "serve_blocks", &settings.serve_blocks, 0, 256, "matmul: the server's; 0: its default" },
+	{ "max_side", &settings.max_side, 0, 4096, "matmul: skip larger; 0: 1024 without a GPU" },
 	{ "tenants", &settings.tenants, 10, 10000,
 	  "daemon/tenants: compared with a tenth as many" },
 };
@@ -91,7 +94,7 @@ bool settings_parse(const char *list)
 void settings_print_help(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(knobs); i++)
-		printf("  %-10s %-8" PRIu64 " %s\n", knobs[i].name, *knobs[i].value, knobs[i].help);
+		printf("  %-12s %-8" PRIu64 " %s\n", knobs[i].name, *knobs[i].value, knobs[i].help);
 }
 
 json_t *settings_json(void)

@@ -140,7 +140,7 @@ void stream_check(const struct stream *stream, uint32_t number, const uint8_t *d
 static void read_socket(struct stream *stream, bool every_byte)
 {
 	uint32_t size = stream->shape.size, next = 0;
-	size_t room = stream->shape.offload ? MIN(64 * KiB, UDP_MAX_SEGMENTS * size) : size;
+	size_t room = stream->shape.offload ? MIN(64 * KiB, (size_t)UDP_MAX_SEGMENTS * size) : size;
 	unsigned batch = MIN(BATCH_MESSAGES, BATCH_BYTES / room);
 	uint8_t *buffer = must_alloc(batch * room);
 	struct mmsghdr messages[BATCH_MESSAGES];
@@ -151,7 +151,7 @@ static void read_socket(struct stream *stream, bool every_byte)
 		unsigned count = udp_poll(stream->read_fd, messages, batch);
 
 		for (unsigned i = 0; i < count; i++) {
-			const uint8_t *data = parts[i].iov_base, *end = data + messages[i].msg_len;
+			const uint8_t *data = buffer + i * room, *end = data + messages[i].msg_len;
 
 			if (messages[i].msg_len % size || messages[i].msg_hdr.msg_flags & MSG_TRUNC)
 				fail("packet %u has the wrong size", next);

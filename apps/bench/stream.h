@@ -34,7 +34,7 @@ void stream_open(struct stream *stream, struct stream_shape shape, uint32_t wind
 void stream_close(struct stream *stream);
 
 /* Threads, which take a stream. The first reader checks numbers alone, the second every byte. */
-void *stream_write(void *stream);
+void *stream_write(void *arg);
 void *stream_skim(void *stream);
 void *stream_read(void *stream);
 

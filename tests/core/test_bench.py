@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-QUICK = ["--seconds", "0.01", "--set", "repeats=1,tenants=20,window=256K"]
+QUICK = ["--seconds", "0.01", "--set", "repeats=1,tenants=20,window=256K,max_side=256"]
 OWN_DAEMON = {key: value for key, value in os.environ.items() if key != "GPUDX_SOCKET"}
 
 
@@ -27,11 +27,14 @@ def measure(*args, env=OWN_DAEMON):
 
 
 @pytest.mark.parametrize("path", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", ["udp-rx", "udp-tx", "echo"])
+@pytest.mark.parametrize("name", ["udp-rx", "udp-tx", "echo", "matmul"])
 def test_traffic_is_checked_and_stands_beside_a_baseline(name, path):
     result = measure(name, *(["--host"] if path == "host" else []))
     assert result["machine"]["memory"] == path
-    assert {row["case"] for row in result["rows"]} == set(bench("--list", name).stdout.split())
+    listed = set(bench("--list", name).stdout.split())
+    too_large = {case for case in listed if case.startswith(("matmul/1024", "matmul/4096"))}
+    assert {entry["case"] for entry in result["skipped"]} == too_large
+    assert {row["case"] for row in result["rows"]} == listed - too_large
     for row in result["rows"]:
         assert row["checked"] > 0
         assert row["value"] > 0
