@@ -6,7 +6,8 @@
 
 int gpu_open(unsigned blocks, struct gpu **ret)
 {
-	return matmul_fail(-ENODEV, "gpudx-matmul was built without CUDA");
+	return matmul_fail(-ENODEV,
+			   "this build has no GPU code: nvcc was not found, or CUDA was disabled");
 }
 
 uint64_t gpu_free_bytes(const struct gpu *gpu)
