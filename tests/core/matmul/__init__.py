@@ -1,0 +1,1 @@
+"""Helpers for the test_matmul*.py files."""
