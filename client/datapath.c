@@ -79,8 +79,8 @@ static struct gpudx_span claim(struct gpudx_queue *q, unsigned max, uint64_t tim
 		return gpudx_span_of(-(int32_t)status, 0, 0);
 
 	for (uint64_t spin = 0;;) {
-		struct gpudx_span span =
-			gpudx_ring_claim(&q->ring, MIN(max, GPUDX_CLAIM_MAX), spin);
+		struct gpudx_span span = gpudx_ring_claim(&q->ring, q->ring.stride != 0,
+							  MIN(max, GPUDX_CLAIM_MAX), spin);
 		uint64_t now;
 
 		if (span.count != -ETIMEDOUT)

@@ -228,7 +228,7 @@ int gpudx_queue_info(const struct gpudx_queue *q, struct gpudx_queue_info *info)
 					  .slots = f->slots,
 					  .ring_bytes = f->ring_bytes,
 					  .burst_bytes = f->burst_bytes,
-					  .local.port = (uint16_t)f->local_port,
+					  .local.port = f->local_port,
 					  .url = f->url,
 					  .driver = f->driver,
 					  .data = f->data,

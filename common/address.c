@@ -32,17 +32,18 @@ bool address_parse(const char *text, struct gpudx_address *ret)
 
 const char *address_format(const struct gpudx_address *a, char text[ADDRESS_TEXT_ROOM])
 {
+	uint16_t port = (uint16_t)a->port;
 	char ip[INET6_ADDRSTRLEN];
 
 	if (address_is_v4(a)) {
 		inet_ntop(AF_INET, a->ip + 12, ip, sizeof(ip));
-		snprintf(text, ADDRESS_TEXT_ROOM, "%s:%u", ip, a->port);
+		snprintf(text, ADDRESS_TEXT_ROOM, "%s:%u", ip, port);
 		return text;
 	}
 	inet_ntop(AF_INET6, a->ip, ip, sizeof(ip));
 	if (a->scope)
-		snprintf(text, ADDRESS_TEXT_ROOM, "[%s%%%u]:%u", ip, a->scope, a->port);
+		snprintf(text, ADDRESS_TEXT_ROOM, "[%s%%%u]:%u", ip, a->scope, port);
 	else
-		snprintf(text, ADDRESS_TEXT_ROOM, "[%s]:%u", ip, a->port);
+		snprintf(text, ADDRESS_TEXT_ROOM, "[%s]:%u", ip, port);
 	return text;
 }

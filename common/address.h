@@ -57,13 +57,15 @@ static inline struct gpudx_address address_from_sockaddr(const union sockaddr_ip
 /* Returns the length of the result. A socket of either family takes an IPv4 one to send to. */
 static inline socklen_t address_to_sockaddr(const struct gpudx_address *a, union sockaddr_ip *s)
 {
+	in_port_t port = htons((uint16_t)a->port);
+
 	if (address_is_v4(a)) {
-		s->v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(a->port) };
+		s->v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = port };
 		memcpy(&s->v4.sin_addr, a->ip + 12, 4);
 		return sizeof(s->v4);
 	}
 	s->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
-				       .sin6_port = htons(a->port),
+				       .sin6_port = port,
 				       .sin6_scope_id = a->scope };
 	memcpy(&s->v6.sin6_addr, a->ip, 16);
 	return sizeof(s->v6);

@@ -108,13 +108,17 @@ static inline int ring_tx_peek(const struct ring *ring, uint64_t position, struc
 		struct gpudx_address address;
 	} peer = { { 0 } };
 
+	/* A kernel's payload arrives a fence's time before its word: fetch it meanwhile. */
+	if (position == ring->head) {
+		__builtin_prefetch(ring->shared.data + (uint64_t)slot * ring->geometry.stride);
+		__builtin_prefetch(&ring->shared.meta[slot]);
+	}
 	if (behind == 1 || position - ring->head >= ring_slots(ring))
 		return 0;
 	if (behind || (uint32_t)word > GPUDX_TX_TOO_LARGE ||
 	    gpudx_word_size(word) > ring->geometry.max_packet)
 		return -EPROTO;
 
-	__builtin_prefetch(ring->shared.data + (uint64_t)slot * ring->geometry.stride);
 	/* Atomic loads: the compiler may turn a memcpy into later re-reads of the slot. */
 	if ((uint32_t)word == GPUDX_TX_TO_PEER)
 		for (size_t i = 0; i < ARRAY_SIZE(peer.words); i++)

@@ -2,20 +2,29 @@
 #include "gpu.h"
 #include "ping.h"
 #include "process.h"
+#include "threads.h"
 
 static uint64_t bounce_once(void *arg, uint32_t number)
 {
 	struct bounce_box *box = arg;
-	uint64_t start = gpudx_now();
+	uint64_t start = gpudx_now(), ns;
 
+	/* A request does not arrive in step with the kernel's polling. */
+	while (gpudx_now() - start < 2000 + number * 97 % 2000)
+		relax();
+	start = gpudx_now();
+	box->payload_in = number;
 	STORE(box->request, number);
 	while (LOAD(box->reply) != number)
 		if (gpudx_now() - start > PATIENCE)
 			fail("the kernel does not answer through mapped memory");
-	return gpudx_now() - start;
+	ns = gpudx_now() - start;
+	if (box->payload_out != number)
+		fail("the kernel's payload came after its flag");
+	return ns;
 }
 
-/* The least that any path through a kernel adds: one word each way over PCIe. */
+/* The least that any path through a kernel adds: a flag and then a payload, each way over PCIe. */
 static void bounce(struct latency *latency)
 {
 	struct bounce_box *box = shared_alloc(sizeof(*box));

@@ -31,15 +31,18 @@ __global__ void echo(gpudx_descriptor rx, gpudx_descriptor tx, uint64_t timeout_
 	}
 }
 
-__global__ void bounce(volatile bounce_box *box, uint64_t timeout_ns)
+__global__ void bounce(bounce_box *box, uint64_t timeout_ns)
 {
 	uint64_t start = gpudx_now();
 
 	for (uint32_t last = 0; last != BOUNCE_END && gpudx_now() - start < timeout_ns;) {
-		uint32_t request = box->request;
+		uint32_t request = gpudx_sys_load_acquire32(&box->request);
 
-		if (request != last)
-			box->reply = last = request;
+		if (request == last)
+			continue;
+		box->payload_out = box->payload_in;
+		gpudx_sys_store_release64(&box->reply, request);
+		last = request;
 	}
 }
 

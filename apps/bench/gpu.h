@@ -59,10 +59,12 @@ void gpu_start_echo(struct gpudx_descriptor rx, struct gpudx_descriptor tx);
 
 struct bounce_box {
 	uint32_t request;
-	uint32_t reply __attribute__((aligned(128)));
+	uint64_t reply __attribute__((aligned(128)));
+	uint32_t payload_in __attribute__((aligned(128)));
+	uint32_t payload_out __attribute__((aligned(128)));
 };
 
-/* Copies each new request to the reply, until BOUNCE_END. */
+/* Answers each new request as a ring must, with a payload behind a flag, until BOUNCE_END. */
 void gpu_start_bounce(struct bounce_box *box);
 
 #ifdef __cplusplus

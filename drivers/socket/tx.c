@@ -131,6 +131,8 @@ static enum drop_cause route(const struct socket_tx *tx, struct tx_entry *e)
 {
 	if (e->kind == GPUDX_TX_TOO_LARGE)
 		return DROP_TOO_LARGE;
+	if (e->peer.port > UINT16_MAX)
+		return DROP_UNREACHABLE;
 	if (!e->peer.port)
 		e->peer = tx->destination;
 	return e->peer.port || tx->connected ? DROP_CAUSES : DROP_UNREACHABLE;

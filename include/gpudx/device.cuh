@@ -93,13 +93,13 @@ namespace detail
 {
 
 template <class Scope>
-__device__ __forceinline__ gpudx_span claim(const gpudx_descriptor &q, bool usable, unsigned max,
+__device__ __forceinline__ gpudx_span claim(const gpudx_descriptor &q, bool tx, unsigned max,
 					    uint64_t timeout_ns)
 {
 	gpudx_span span = gpudx_span_of(-EINVAL, 0, 0);
 
-	if (Scope::rank() == 0 && usable && max > 0)
-		span = gpudx_ring_claim(&q, min(max, Scope::size()), timeout_ns);
+	if (Scope::rank() == 0 && tx == (q.stride != 0) && max > 0)
+		span = gpudx_ring_claim(&q, tx, min(max, Scope::size()), timeout_ns);
 
 	ulonglong2 all = Scope::broadcast(
 		make_ulonglong2((uint64_t)span.first << 32 | (uint32_t)span.count, span.word), 0);
@@ -112,6 +112,7 @@ __device__ __forceinline__ void copy_words(Word *to, uint32_t count, Load load)
 {
 	constexpr unsigned depth = 4;
 
+#pragma unroll 1
 	for (uint32_t base = Scope::rank(); base < count; base += depth * Scope::size()) {
 		Word words[depth] = {};
 
@@ -126,6 +127,13 @@ __device__ __forceinline__ void copy_words(Word *to, uint32_t count, Load load)
 	}
 }
 
+template <class Scope>
+__device__ __forceinline__ void copy_wide(void *to, const void *from, uint32_t size)
+{
+	copy_words<Scope>(static_cast<uint4 *>(to), size / 16,
+			  [=](uint32_t i) { return static_cast<const uint4 *>(from)[i]; });
+}
+
 } // namespace detail
 
 /* Borrows up to `max` received packets, one a thread at most. Returns how many, or a status. */
@@ -133,7 +141,7 @@ template <class Scope>
 __device__ __forceinline__ int recv(const gpudx_descriptor &rx, gpudx_packet &mine,
 				    uint64_t timeout_ns, unsigned max = GPUDX_CLAIM_MAX)
 {
-	gpudx_span span = detail::claim<Scope>(rx, rx.stride == 0, max, timeout_ns);
+	gpudx_span span = detail::claim<Scope>(rx, false, max, timeout_ns);
 	unsigned i = Scope::rank();
 
 	mine = gpudx_packet{};
@@ -147,7 +155,7 @@ template <class Scope>
 __device__ __forceinline__ int reserve(const gpudx_descriptor &tx, gpudx_packet &mine,
 				       uint64_t timeout_ns, unsigned max = GPUDX_CLAIM_MAX)
 {
-	gpudx_span span = detail::claim<Scope>(tx, tx.stride != 0, max, timeout_ns);
+	gpudx_span span = detail::claim<Scope>(tx, true, max, timeout_ns);
 
 	mine = gpudx_packet{};
 	if ((int)Scope::rank() < span.count)
@@ -204,22 +212,26 @@ __device__ __forceinline__ void copy(void *destination, const void *source, uint
 {
 	auto *to = static_cast<uint8_t *>(destination);
 	const auto *from = static_cast<const uint8_t *>(source);
-	uint32_t skew = (uint32_t)((uintptr_t)from - (uintptr_t)to) % 16;
-	uint32_t head, body;
+	uint32_t rank = Scope::rank();
+
+	if (((uint32_t)(uintptr_t)to | (uint32_t)(uintptr_t)from | size) % 16 == 0) {
+		detail::copy_wide<Scope>(to, from, size);
+		return;
+	}
+
+	/* A skewed word is cut from two aligned ones; a word's margin keeps both in range. */
+	uint32_t skew = (uint32_t)((uintptr_t)from - (uintptr_t)to) % 16, width = skew ? 4 : 16;
+	uint32_t shift = skew % 4, margin = shift ? 4 : 0;
+	uint32_t head = min(size, ((uint32_t)(0 - (uintptr_t)to) & (width - 1)) + margin);
+	uint32_t body = (size - min(size, head + margin)) & ~(width - 1);
+	auto edge = [=](uint32_t i) { return i < head ? i : i + body; };
+
+	/* Under 32 bytes lie outside the body. Loaded now, they share its trip. */
+	uint8_t early = rank < size - body ? from[edge(rank)] : 0;
 
 	if (skew == 0) {
-		head = min(size, (uint32_t)(0 - (uintptr_t)to) % 16);
-		body = (size - head) / 16 * 16;
-		const auto *words = reinterpret_cast<const uint4 *>(from + head);
-
-		detail::copy_words<Scope>(reinterpret_cast<uint4 *>(to + head), body / 16,
-					  [=](uint32_t i) { return words[i]; });
+		detail::copy_wide<Scope>(to + head, from + head, body);
 	} else {
-		/* Each word is cut from two aligned ones; a word's margin keeps both in range. */
-		uint32_t shift = skew % 4, margin = shift ? 4 : 0;
-
-		head = min(size, (uint32_t)(0 - (uintptr_t)to) % 4 + margin);
-		body = (size - min(size, head + margin)) / 4 * 4;
 		const auto *words = reinterpret_cast<const uint32_t *>(from + head - shift);
 
 		detail::copy_words<Scope>(
@@ -228,11 +240,8 @@ __device__ __forceinline__ void copy(void *destination, const void *source, uint
 						       8 * shift);
 			});
 	}
-	for (uint32_t i = Scope::rank(); i < size - body; i += Scope::size()) {
-		uint32_t at = i < head ? i : i + body;
-
-		to[at] = from[at];
-	}
+	for (uint32_t i = rank; i < size - body; i += Scope::size())
+		to[edge(i)] = i == rank ? early : from[edge(i)];
 }
 
 } // namespace gpudx

@@ -12,11 +12,14 @@
 #define GPUDX_MS UINT64_C(1000000)
 #define GPUDX_SECOND UINT64_C(1000000000)
 
+/* Made of whole words: a kernel that had to unpack it would stall until it had arrived. */
 struct gpudx_address {
-	uint8_t ip[16]; /* IPv6, or IPv4 as ::ffff:a.b.c.d; network byte order */
+	union { /* IPv6, or IPv4 as ::ffff:a.b.c.d; network byte order */
+		uint32_t ip_words[4];
+		uint8_t ip[16];
+	};
 	uint32_t scope; /* interface index of a link-local IPv6 address, else 0 */
-	uint16_t port;  /* host byte order */
-	uint16_t reserved;
+	uint32_t port;	/* host byte order */
 };
 
 /*

@@ -127,33 +127,34 @@ GPUDX_INLINE bool gpudx_expired(uint64_t *start, uint64_t timeout_ns)
 	return (int64_t)(now - *start) > 0 && now - *start >= timeout_ns;
 }
 
-/*
- * Looks at the ring once, and returns every slot from `next` that is open, or a final status. A
- * `glance` at an rx ring reads the next word alone, which makes for the shortest polling cycle.
- */
-GPUDX_INLINE struct gpudx_span gpudx_ring_look(const struct gpudx_descriptor *q, uint32_t next,
-					       bool glance)
+GPUDX_INLINE bool gpudx_rx_peek(const struct gpudx_descriptor *q, uint32_t seq, uint64_t *word)
 {
-	uint32_t limit = next, status = 0;
+	*word = gpudx_sys_load_acquire64(&q->words[gpudx_ring_slot(q->slot_bits, seq)]);
+	return gpudx_word_lap(*word) == gpudx_ring_lap(q->slot_bits, seq);
+}
+
+/* Looks at the ring once, and returns every slot from `next` that is open, or a final status. */
+GPUDX_INLINE struct gpudx_span gpudx_ring_look(const struct gpudx_descriptor *q, bool tx,
+					       uint32_t next)
+{
+	uint32_t limit, status;
 	uint64_t word = 0;
 	int32_t open;
 
-	if (q->stride) {
+	if (tx) {
 		/* Acquire: the daemon has finished reading the buffers that it opens. */
 		gpudx_sys_load_acquire2x32(&q->header->limit, &limit, &status);
 	} else {
 		/* The two loads share one trip over PCIe, and the word saves the next trip. */
-		if (!glance)
-			gpudx_sys_load2x32(&q->header->limit, &limit, &status);
-		word = gpudx_sys_load_acquire64(&q->words[gpudx_ring_slot(q->slot_bits, next)]);
-		if (gpudx_word_lap(word) != gpudx_ring_lap(q->slot_bits, next))
+		gpudx_sys_load2x32(&q->header->limit, &limit, &status);
+		if (!gpudx_rx_peek(q, next, &word))
 			word = 0;
 	}
-	if (status && (q->stride || status == ECANCELED))
+	if (status && (tx || status == ECANCELED))
 		return gpudx_span_of(-(int32_t)status, next, 0);
 	/* A status is stored after the last limit: read them in that order, and miss nothing. */
 	if (status) {
-		gpudx_sys_load_acquire32(&q->header->status);
+		status = gpudx_sys_load_acquire32(&q->header->status);
 		limit = gpudx_sys_load32(&q->header->limit);
 	}
 
@@ -165,19 +166,40 @@ GPUDX_INLINE struct gpudx_span gpudx_ring_look(const struct gpudx_descriptor *q,
 	return gpudx_span_of(-(int32_t)status, next, 0);
 }
 
+/* The shortest polling cycle there is, for some tens of microseconds. Returns the word, or 0. */
+GPUDX_INLINE uint64_t gpudx_rx_stare(const struct gpudx_descriptor *q, uint32_t next)
+{
+	uint64_t word;
+
+	GPUDX_NO_UNROLL
+	for (int i = 0; i < 32; i++)
+		if (gpudx_rx_peek(q, next, &word))
+			return word;
+	return 0;
+}
+
 /* The watcher's job: wait for slots from `next`, keep `max`, and offer the rest to the others. */
-GPUDX_INLINE struct gpudx_span gpudx_ring_watch(const struct gpudx_descriptor *q, uint32_t next,
-						uint32_t max, uint64_t start, uint64_t timeout_ns)
+GPUDX_INLINE struct gpudx_span gpudx_ring_watch(const struct gpudx_descriptor *q, bool tx,
+						uint32_t next, uint32_t max, uint64_t start,
+						uint64_t timeout_ns)
 {
 	struct gpudx_span span;
 	uint32_t open, kept;
 	uint64_t state;
 
-	/* Whoever wants one packet wants it soon; the others want to know how many there are. */
-	for (uint32_t looks = 0;; looks++) {
-		span = gpudx_ring_look(q, next, max == 1 && looks % 64 != 0);
+	for (;;) {
+		span = gpudx_ring_look(q, tx, next);
 		if (span.count || gpudx_expired(&start, timeout_ns))
 			break;
+		/* Whoever wants one packet wants it soon; the others want to know how many wait. */
+		if (!tx && max == 1 && timeout_ns >= GPUDX_MS) {
+			uint64_t word = gpudx_rx_stare(q, next);
+
+			if (word) {
+				gpudx_dev_store64(&q->claim->state, gpudx_claim_state(next + 1, 0));
+				return gpudx_span_of(1, next, word);
+			}
+		}
 		gpudx_sys_pause();
 	}
 	if (span.count < 0)
@@ -187,7 +209,7 @@ GPUDX_INLINE struct gpudx_span gpudx_ring_watch(const struct gpudx_descriptor *q
 	kept = open < max ? open : max;
 	state = gpudx_claim_state(next + open, open - kept);
 	/* An rx claimer acquires its own word, so only tx has an ordering to pass on. */
-	if (q->stride)
+	if (tx)
 		gpudx_dev_store_release64(&q->claim->state, state);
 	else
 		gpudx_dev_store64(&q->claim->state, state);
@@ -198,8 +220,8 @@ GPUDX_INLINE struct gpudx_span gpudx_ring_watch(const struct gpudx_descriptor *q
 }
 
 /* Takes 1 to `max` consecutive slots, where 1 <= max <= GPUDX_CLAIM_MAX. */
-GPUDX_INLINE struct gpudx_span gpudx_ring_claim(const struct gpudx_descriptor *q, uint32_t max,
-						uint64_t timeout_ns)
+GPUDX_INLINE struct gpudx_span gpudx_ring_claim(const struct gpudx_descriptor *q, bool tx,
+						uint32_t max, uint64_t timeout_ns)
 {
 	uint64_t start = 0;
 
@@ -219,7 +241,7 @@ GPUDX_INLINE struct gpudx_span gpudx_ring_claim(const struct gpudx_descriptor *q
 			return gpudx_span_of(-(int32_t)status, 0, 0);
 		} else if (!(state & GPUDX_CLAIM_WATCHED) &&
 			   gpudx_dev_cas64(&q->claim->state, state, state | GPUDX_CLAIM_WATCHED)) {
-			return gpudx_ring_watch(q, gpudx_claim_limit(state), max, start,
+			return gpudx_ring_watch(q, tx, gpudx_claim_limit(state), max, start,
 						timeout_ns);
 		}
 		if (gpudx_expired(&start, timeout_ns))
@@ -232,21 +254,16 @@ GPUDX_INLINE struct gpudx_span gpudx_ring_claim(const struct gpudx_descriptor *q
 GPUDX_INLINE uint64_t gpudx_rx_word(const struct gpudx_descriptor *q, struct gpudx_span span,
 				    uint32_t i)
 {
-	uint32_t seq = span.first + i;
-	uint64_t start = 0;
+	uint64_t start = 0, word;
 
 	if (i == 0 && span.word)
 		return span.word;
 	/* The word was stored before the limit that opened it, so this takes one try in practice.
 	 */
-	do {
-		uint64_t word =
-			gpudx_sys_load_acquire64(&q->words[gpudx_ring_slot(q->slot_bits, seq)]);
-
-		if (gpudx_word_lap(word) == gpudx_ring_lap(q->slot_bits, seq))
-			return word;
-	} while (!gpudx_expired(&start, GPUDX_MS / 100));
-	return 0;
+	while (!gpudx_rx_peek(q, span.first + i, &word))
+		if (gpudx_expired(&start, GPUDX_MS / 100))
+			return 0;
+	return word;
 }
 
 GPUDX_INLINE struct gpudx_packet gpudx_rx_packet(const struct gpudx_descriptor *q, uint32_t seq,
@@ -262,7 +279,7 @@ GPUDX_INLINE struct gpudx_packet gpudx_rx_packet(const struct gpudx_descriptor *
 GPUDX_INLINE struct gpudx_packet gpudx_tx_packet(const struct gpudx_descriptor *q, uint32_t seq)
 {
 	uint8_t *data = q->data + (uint64_t)gpudx_ring_slot(q->slot_bits, seq) * q->stride;
-	struct gpudx_packet packet = { data, q->max_packet, seq, 0, { { 0 }, 0, 0, 0 } };
+	struct gpudx_packet packet = { data, q->max_packet, seq, 0, { { { 0 } }, 0, 0 } };
 
 	return packet;
 }

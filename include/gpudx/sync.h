@@ -20,6 +20,8 @@
 
 #ifdef __CUDA_ARCH__
 
+#define GPUDX_NO_UNROLL _Pragma("unroll 1")
+
 #define GPUDX_LOAD_(name, type, order, ptx, reg)                                                   \
 	GPUDX_INLINE type name(const type *p)                                                      \
 	{                                                                                          \
@@ -85,6 +87,8 @@ GPUDX_INLINE void gpudx_sys_pause(void)
 }
 
 #else
+
+#define GPUDX_NO_UNROLL
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #define GPUDX_LOAD_(name, type, order, ptx, reg)                                                   \

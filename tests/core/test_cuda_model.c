@@ -22,7 +22,7 @@ static struct gpudx_span claim(const struct gpudx_descriptor *q, uint32_t max)
 	uint64_t deadline = gpudx_now() + PATIENCE;
 	struct gpudx_span span;
 
-	while ((span = gpudx_ring_claim(q, max, 20000)).count == -ETIMEDOUT &&
+	while ((span = gpudx_ring_claim(q, q->stride != 0, max, 20000)).count == -ETIMEDOUT &&
 	       gpudx_now() < deadline)
 		usleep(100);
 	return span;
@@ -131,16 +131,16 @@ TEST(a_killed_daemon_ends_a_kernels_waits)
 	uint64_t start;
 
 	model->run_kernels(true);
-	assert_int_equal(gpudx_ring_claim(&rx, 1, GPUDX_MS).count, -ETIMEDOUT);
+	assert_int_equal(gpudx_ring_claim(&rx, false, 1, GPUDX_MS).count, -ETIMEDOUT);
 	assert_int_equal(claim(&tx, GPUDX_CLAIM_MAX).count, 256);
 	udp_send(udp_open("127.0.0.1"), info_of(in).local, 5, 50);
-	await(gpudx_ring_look(&rx, gpudx_claim_limit(rx.claim->state), false).count == 1);
+	await(gpudx_ring_look(&rx, false, gpudx_claim_limit(rx.claim->state)).count == 1);
 
 	start = gpudx_now();
 	daemon_signal(SIGKILL);
-	assert_int_equal(gpudx_ring_claim(&tx, 1, PATIENCE).count, -ECONNRESET);
+	assert_int_equal(gpudx_ring_claim(&tx, true, 1, PATIENCE).count, -ECONNRESET);
 	assert_int_equal((span = claim(&rx, 8)).count, 1);
-	assert_int_equal(gpudx_ring_claim(&rx, 1, PATIENCE).count, -ECONNRESET);
+	assert_int_equal(gpudx_ring_claim(&rx, false, 1, PATIENCE).count, -ECONNRESET);
 	assert_true(gpudx_now() - start < GPUDX_SECOND);
 	packet = claimed_packet(&rx, span, 0);
 	assert_packet(&packet, 5, 50);

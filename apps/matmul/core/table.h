@@ -48,9 +48,9 @@ TEAM_INLINE struct key key_of(const struct gpudx_address *peer, uint64_t id)
 
 TEAM_INLINE struct gpudx_address key_peer(const struct key *key)
 {
-	struct gpudx_address peer = {
-		{ 0 }, (uint32_t)key->words[2], (uint16_t)(key->words[2] >> 32), 0
-	};
+	struct gpudx_address peer = { { { 0 } },
+				      (uint32_t)key->words[2],
+				      (uint16_t)(key->words[2] >> 32) };
 
 	memcpy(peer.ip, key->words, sizeof(peer.ip));
 	return peer;
