@@ -175,7 +175,7 @@ void print_row(FILE *out, const json_t *row)
 
 		fprintf(out, "%s%s %.*f", i ? ", " : "  ", text_of(other, "name"), decimals(base),
 			base);
-		if (i == 0 && strcmp(text_of(row, "unit"), "us") == 0)
+		if (i == 0 && strchr(text_of(target, "text"), '+'))
 			fprintf(out, " (%+.1f)", value - base);
 		else if (i == 0 && base > 0)
 			fprintf(out, " (%.2fx)", value / base);

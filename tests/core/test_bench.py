@@ -5,6 +5,7 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 
 import pytest
 
@@ -79,6 +80,32 @@ def test_a_failed_case_fails_the_run_but_the_next_still_runs(tmp_path):
     assert [failure["case"] for failure in failures] == ["echo/64", "echo/1024"]
     assert "no daemon answers at /nonexistent/gpudxd.sock" in failures[0]["error"]
     assert list(tmp_path.iterdir()) == []
+
+
+# Answers a product of side 16 with its last entry off by one.
+WRONG_SERVER = """
+import socket, struct
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("127.0.0.1", 0))
+print(f"serving udp://127.0.0.1:{server.getsockname()[1]}", flush=True)
+while True:
+    request, peer = server.recvfrom(65536)
+    x = struct.unpack("<512f", request[48:])
+    c = [sum(x[i + k] * x[256 + 16 * k + j] for k in range(16))
+         for i in range(0, 256, 16) for j in range(16)]
+    c[-1] += 1
+    server.sendto(request[:4] + b"\\x81" + request[5:48] + struct.pack("<256f", *c), peer)
+"""
+
+
+def test_one_wrong_entry_fails_the_run(prefix, tmp_path):
+    alone = shutil.copy(prefix / "bin/gpudx-bench", tmp_path)
+    (tmp_path / "gpudx-matmul").write_text(f"#!{sys.executable}{WRONG_SERVER}")
+    (tmp_path / "gpudx-matmul").chmod(0o755)
+    env = {**OWN_DAEMON, "PATH": str(prefix / "bin"), "LD_LIBRARY_PATH": str(prefix / "lib")}
+    done = bench("--host", *QUICK, "matmul/16x1", env=env, program=alone)
+    assert done.returncode == 1
+    assert "a product of side 16 is wrong" in done.stderr
 
 
 def test_a_missing_daemon_program_is_named(prefix, tmp_path):
