@@ -50,7 +50,8 @@ static json_t *runs_json(const struct series *series)
 static json_t *target_json(const struct row *row)
 {
 	double value = median(row->ours), amount = row->target.amount, limit = amount;
-	double base = row->beside[0].series ? median(row->beside[0].series) : 0;
+	const struct series *first = row->beside[0].series;
+	double base = first && first->count ? median(first) : 0;
 	json_t *text = NULL;
 	bool met = false;
 

@@ -10,7 +10,7 @@
 #include "flow.h"
 
 struct settings settings = {
-	.seconds = 0.25,
+	.seconds = 0.15,
 	.repeats = 3,
 	.blocks = 4,
 	.threads = 512,
