@@ -20,13 +20,16 @@ unsigned lanes_offer(const struct lanes *lanes, uint64_t head, unsigned max, uin
 {
 	unsigned offered = 0;
 
-	for (uint32_t i = 0, lane = lanes->turn; i < lanes->count && offered < max; i++) {
-		uint32_t cursor = lanes->empty_at[lane] <= head ? lane * lanes->lane_bytes
-								: lanes->cursor[lane];
+	for (uint32_t lane = 0; lane < lanes->count && offered < max; lane++)
+		if (lanes->empty_at[lane] <= head)
+			offsets[offered++] = lane * lanes->lane_bytes;
 
-		/* If the buffer starts in an earlier page, that one was free when it was entered.
-		 */
-		if (lanes->busy_until[(cursor + LANE_PAGE - 1) / LANE_PAGE] <= head)
+	for (uint32_t i = 0, lane = lanes->turn; i < lanes->count && offered < max; i++) {
+		uint32_t cursor = lanes->cursor[lane];
+
+		/* If the buffer starts in an earlier page, that one was free when entered. */
+		if (lanes->empty_at[lane] > head &&
+		    lanes->busy_until[(cursor + LANE_PAGE - 1) / LANE_PAGE] <= head)
 			offsets[offered++] = cursor;
 		if (++lane == lanes->count)
 			lane = 0;

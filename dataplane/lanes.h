@@ -7,7 +7,7 @@
  * by only what arrived there.
  *
  * Space comes back a page at a time: each page remembers the last slot that points into it. A lane
- * that has emptied starts over, so a tenant that keeps up uses only a few, cached pages.
+ * that has emptied starts over and is offered first, so a tenant that keeps up uses few pages.
  */
 #pragma once
 
@@ -19,7 +19,7 @@
 struct lanes {
 	uint32_t count;
 	uint32_t lane_bytes;
-	uint32_t turn;                /* the lane to offer first, so that all fill alike */
+	uint32_t turn;                /* the busy lane to offer first, so that all fill alike */
 	uint32_t cursor[LANES_MAX];   /* offsets in the data area */
 	uint64_t empty_at[LANES_MAX]; /* once the ring's head has come this far */
 	uint64_t *busy_until;         /* by page: free once the ring's head has come this far */

@@ -65,12 +65,14 @@ static inline uint8_t ring_lap(const struct ring *ring, uint64_t position)
 /* Takes back the slots that the tenant has released. Returns how many are free, or -EPROTO. */
 int ring_rx_reclaim(struct ring *ring);
 
-/* Has the lines that the next packet will be written to ready, so that it waits for none. */
-static inline void ring_rx_expect(const struct ring *ring, uint32_t offset)
+#define RING_PREFETCH 2304U /* bytes: a small packet's worth, fetched during a system call */
+
+/* Has the lines ready that a packet of `size` bytes at `offset` will be written to. */
+static inline void ring_rx_expect(const struct ring *ring, uint32_t offset, uint32_t size)
 {
-	prefetch_to_write(ring->shared.data + offset);
 	prefetch_to_write(&ring->shared.meta[ring_slot(ring, ring->tail)]);
-	prefetch_to_write(&ring->counters);
+	for (uint32_t at = 0; at < MIN(size, RING_PREFETCH); at += 64)
+		prefetch_to_write(ring->shared.data + offset + at);
 }
 
 /* Fills a free slot at or past the tail. */

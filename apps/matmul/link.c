@@ -235,10 +235,12 @@ bool link_receive(struct link *link, const struct link_guess *guesses, unsigned 
 	struct mmsghdr messages[LINK_IN];
 	union link_control controls[LINK_IN];
 	struct iovec parts[LINK_IN][3];
+	/* A lone answer should not wait while the kernel looks for a second. */
+	unsigned room = link->was_empty ? 1 : LINK_IN;
 	bool placed[LINK_IN];
 	int count;
 
-	for (unsigned i = 0; i < LINK_IN; i++) {
+	for (unsigned i = 0; i < room; i++) {
 		parts[i][0] = (struct iovec){ link->in[i], sizeof(link->in[i]) };
 		if (i < guessed) {
 			size_t end = HEADER + guesses[i].place.iov_len;
@@ -253,7 +255,8 @@ bool link_receive(struct link *link, const struct link_guess *guesses, unsigned 
 						       .msg_control = &controls[i],
 						       .msg_controllen = sizeof(controls[i]) };
 	}
-	count = recvmmsg(link->fd, messages, LINK_IN, MSG_DONTWAIT, NULL);
+	count = recvmmsg(link->fd, messages, room, MSG_DONTWAIT, NULL);
+	link->was_empty = count <= 0;
 	if (count < 0)
 		note_error(link, errno);
 
@@ -275,5 +278,5 @@ bool link_receive(struct link *link, const struct link_guess *guesses, unsigned 
 			       matmul_min(segment, total - at) - HEADER);
 		}
 	}
-	return count < LINK_IN;
+	return count < (int)room;
 }

@@ -18,6 +18,7 @@ union link_control {
 struct link {
 	int fd;
 	int error; /* the socket's first, until the owner clears it */
+	bool was_empty;
 	bool gso;
 	uint32_t chunk; /* floats in a full datagram */
 	uint32_t room;  /* what the socket holds, counted as windows are */

@@ -8,7 +8,8 @@
 #include "drivers/socket/socket.h"
 
 #define BATCH LANES_MAX
-#define MAX_TRAIN 128 /* datagrams that the kernel puts in one GRO message */
+#define BATCH_BYTES (128 * KiB) /* more would only delay the first packet, and the neighbours */
+#define MAX_TRAIN 128           /* datagrams that the kernel puts in one GRO message */
 #define SMALL_BUFFER (4 * MiB)
 
 struct message {
@@ -22,6 +23,7 @@ struct socket_rx {
 	struct socket_channel base;
 	unsigned slots_a_message;
 	uint32_t kernel_drops; /* the control thread's latest reading */
+	uint32_t last_bytes;   /* of the latest message: the best guess at the next */
 	bool was_empty;
 	struct lanes lanes;
 
@@ -147,6 +149,7 @@ static void deliver(struct ring *ring, struct socket_rx *rx, int count)
 			ring_rx_fill(ring, tail++, rx->offsets[i] + at,
 				     MIN(t.segment, t.bytes - at), &t.meta);
 		lanes_use(&rx->lanes, rx->offsets[i], t.bytes, tail);
+		rx->last_bytes = t.bytes;
 	}
 	ring_rx_publish(ring, tail);
 }
@@ -181,20 +184,23 @@ int socket_rx_poll(struct channel *channel)
 
 	if (!rx->ready) {
 		int free_slots = ring_rx_reclaim(ring);
+		unsigned enough = BATCH_BYTES / MAX(rx->last_bytes, 1);
 
 		if (free_slots < 0)
 			return free_slots;
 		rx->ready = lanes_offer(&rx->lanes, ring->head,
-					(unsigned)free_slots / rx->slots_a_message, rx->offsets);
+					MIN((unsigned)free_slots / rx->slots_a_message, enough),
+					rx->offsets);
 		if (!rx->ready)
 			return shed(ring, rx);
 		for (unsigned i = 0; i < rx->ready; i++)
 			aim(rx, i, ring->shared.data + rx->offsets[i], LANE_PAGE);
-		ring_rx_expect(ring, rx->offsets[0]);
 	}
 
 	/* A lone packet should not wait while the kernel looks for a second. */
 	count = receive(rx, rx->was_empty ? 1 : rx->ready);
+	if (count == 0 && !rx->was_empty)
+		ring_rx_expect(ring, rx->offsets[0], rx->last_bytes);
 	rx->was_empty = count == 0;
 	if (count <= 0)
 		return count < 0 ? count : POLL_IDLE;

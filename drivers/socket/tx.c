@@ -236,6 +236,8 @@ int socket_tx_poll(struct channel *channel)
 	if (!tx->count)
 		return POLL_BUSY;
 
+	for (size_t at = 64; at < MIN(tx->iovs[0].iov_len, RING_PREFETCH); at += 64)
+		__builtin_prefetch((uint8_t *)tx->iovs[0].iov_base + at);
 	sent = sendmmsg(tx->base.endpoint->fd, tx->headers, tx->count, 0);
 	code = errno;
 	if (sent < (int)tx->count)

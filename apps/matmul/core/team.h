@@ -14,6 +14,12 @@
 #include "atomic.h"
 #include "state.h"
 
+#ifdef __CUDA_ARCH__
+#define TEAM_UNROLL _Pragma("unroll 16")
+#else
+#define TEAM_UNROLL
+#endif
+
 #define TEAM_BATCH 24U /* packets reserved at once */
 #define TEAM_SEND_TIMEOUT GPUDX_SECOND
 
@@ -104,6 +110,19 @@ TEAM_INLINE uint32_t reserve(struct team *t, uint32_t max)
 TEAM_INLINE void multiply_together(struct team *t, const float *a, const float *b, float *c,
 				   uint32_t m, uint32_t k, uint32_t n)
 {
+	/* With a thread for each element, only the length of its chain of steps counts. */
+	if (m * n <= t->size) {
+		const float *row = a + (size_t)(t->rank / n) * k, *column = b + t->rank % n;
+		float sum = 0;
+
+		if (t->rank >= m * n)
+			return;
+		TEAM_UNROLL
+		for (uint32_t j = 0; j < k; j++)
+			sum += row[j] * column[(size_t)j * n];
+		c[t->rank] = sum;
+		return;
+	}
 	for (uint32_t item = t->rank; item < (m + 3) / 4 * n; item += t->size) {
 		uint32_t row = item / n * 4, column = item % n;
 		float sums[4] = { 0, 0, 0, 0 };
