@@ -7,16 +7,7 @@ foreach name : ['cuda_model', 'faults', 'library', 'network', 'rx', 'text', 'tx'
   )
 endforeach
 
-if nvcc.found()
-  executable(
-    'test-gpu',
-    'gpu/test_gpu.c',
-    cuda_objects.process('gpu/kernels.cu'),
-    dependencies: [harness, cudart],
-    kwargs: test_install,
-  )
-endif
-
+subdir('gpu')
 if import('fs').exists('matmul/meson.build')
   subdir('matmul')
 endif

@@ -2,7 +2,6 @@
  * The GPU code of gpudxd and libgpudx, against a model of NVIDIA's driver. CPU threads stand in for
  * kernels: they run the steps of <gpudx/ring.h> over a descriptor.
  */
-#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -241,20 +240,11 @@ TEST(the_daemon_lists_its_gpus)
 	assert_string_equal(reply->devices->no_gpu, "");
 }
 
-/* libgpudx finds the loaded model by its soname, and gpudxd by the path. */
 static int load_model(void **state)
 {
-	const char *rest = getenv("LD_LIBRARY_PATH");
-	void *library = dlopen(beside_program("cuda-model/libcuda.so.1"), RTLD_NOW);
-	autofree char *path = NULL;
-
 	(void)state;
-	if (!library)
-		failf("%s", dlerror());
-	model = dlsym(library, "cuda_model");
-	assert_errno_ok(asprintf(&path, "%s%s%s", beside_program("cuda-model"), rest ? ":" : "",
-				 rest ? rest : ""));
-	return setenv("LD_LIBRARY_PATH", path, 1);
+	model = load_cuda_model();
+	return 0;
 }
 
 static int teardown(void **state)

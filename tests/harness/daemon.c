@@ -1,6 +1,7 @@
 #include "tests/harness/daemon.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <ftw.h>
 #include <inttypes.h>
 #include <linux/filter.h>
@@ -16,6 +17,21 @@ pid_t daemon_pid;
 struct gpudx_tenant *tenant;
 
 static char folder[32], socket_path[64];
+
+/* libgpudx finds the loaded model by its soname, and gpudxd by the path. */
+const struct cuda_model *load_cuda_model(void)
+{
+	const char *rest = getenv("LD_LIBRARY_PATH");
+	void *library = dlopen(beside_program("cuda-model/libcuda.so.1"), RTLD_NOW);
+	autofree char *path = NULL;
+
+	if (!library)
+		failf("%s", dlerror());
+	assert_errno_ok(asprintf(&path, "%s%s%s", beside_program("cuda-model"), rest ? ":" : "",
+				 rest ? rest : ""));
+	setenv("LD_LIBRARY_PATH", path, 1);
+	return dlsym(library, "cuda_model");
+}
 
 const char *beside_program(const char *path)
 {

@@ -27,6 +27,9 @@ void hide_socket_option(uint32_t level, uint32_t option);
 /* Sends the signal, and waits until it has stopped or ended the daemon. 0 only waits. */
 void daemon_signal(int signal);
 
+/* From now on, this process and its daemons have the GPUs of tests/models/cuda. */
+const struct cuda_model *load_cuda_model(void);
+
 /* A path relative to this program's folder, valid until the next call. */
 const char *beside_program(const char *path);
 

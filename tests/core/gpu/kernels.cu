@@ -204,12 +204,16 @@ __global__ void work(const job j)
 		j.board->status[thread] = status;
 }
 
+void (*const kernels[])(job) = { work<gpudx::thread>, work<gpudx::warp>, work<gpudx::block> };
+
+/* Three dimensions, since ranks must count them all. */
+const dim3 shape = { 16, 3, BLOCK_THREADS / 48 };
+
 } // namespace
 
+#ifdef __CUDACC__
 const char *run_kernel(const job *j)
 {
-	static void (*const kernels[])(job) = { work<gpudx::thread>, work<gpudx::warp>,
-						work<gpudx::block> };
 	static cudaStream_t stream;
 	cudaError_t e = cudaSuccess;
 
@@ -218,11 +222,11 @@ const char *run_kernel(const job *j)
 	if (!e)
 		e = cudaMemsetAsync(j->ticket, 0, sizeof(*j->ticket), stream);
 	if (!e) {
-		/* Three dimensions, since ranks must count them all. */
-		kernels[j->scope]<<<j->blocks, dim3(16, 3, BLOCK_THREADS / 48), 0, stream>>>(*j);
+		kernels[j->scope]<<<j->blocks, shape, 0, stream>>>(*j);
 		e = cudaGetLastError();
 	}
 	if (!e)
 		e = cudaStreamSynchronize(stream);
 	return e ? cudaGetErrorString(e) : nullptr;
 }
+#endif

@@ -1,4 +1,4 @@
-/* <gpudx/device.cuh>, GPU queues and GPU regions, on a real GPU. */
+/* <gpudx/device.cuh>, GPU queues and GPU regions, on a real GPU or on the models. */
 #include <cuda_runtime_api.h>
 #include <pthread.h>
 #include <signal.h>
@@ -7,6 +7,7 @@
 #include "tests/core/gpu/kernels.h"
 #include "tests/harness/daemon.h"
 #include "tests/harness/udp.h"
+#include "tests/models/cuda/model.h"
 
 #define ON_GPU .memory = GPUDX_MEMORY_GPU
 #define TRAIN 8
@@ -21,7 +22,7 @@
 
 static struct board *board;
 static uint32_t *ticket;
-static bool wrapped; /* by a tool under which kernels are far slower */
+static bool slow; /* kernels run under a tool or a model, and are far slower */
 static struct gpudx_queue *rx, *tx;
 static bool seen[MOST_PACKETS];
 
@@ -85,7 +86,7 @@ static void close_queues(void)
 
 static uint32_t packet_count(void)
 {
-	return wrapped ? 1200 : MOST_PACKETS;
+	return slow ? 1200 : MOST_PACKETS;
 }
 
 /* The same for a whole train, whose packets then lie at every alignment. */
@@ -158,7 +159,7 @@ TEST(resident_kernels_receive_each_packet_once)
 		gpudx_queue_stop(rx);
 		finish(-ECANCELED);
 		assert_false(board->records[in.checked].ready);
-		assert_true(in.first_seq + in.checked < in.first_seq); /* it wrapped */
+		assert_true(in.first_seq + in.checked < in.first_seq); /* it slow */
 		assert_int_equal(await_offered(rx, in.sent).dropped, 0);
 		close_queues();
 	}
@@ -305,9 +306,9 @@ TEST(copy_is_exact_at_every_alignment)
 	for (unsigned i = 0; i < COPY_CASES; i++)
 		pattern_fill(board->from[i], i, COPY_ROOM);
 	for (enum scope scope = THREAD; scope <= BLOCK; scope++) {
-		for (uint32_t size = 0; size <= 48; size += wrapped ? 5 : 1)
+		for (uint32_t size = 0; size <= 48; size += slow ? 5 : 1)
 			check_copies(scope, size);
-		for (size_t i = 0; i < ARRAY_SIZE(sizes); i += wrapped ? 4 : 1)
+		for (size_t i = 0; i < ARRAY_SIZE(sizes); i += slow ? 4 : 1)
 			check_copies(scope, sizes[i]);
 	}
 }
@@ -355,7 +356,7 @@ static void check_waits_end(int status)
 
 	for (enum kernel kernel = HOARD_RX; kernel <= HOARD_TX; kernel++) {
 		for (enum scope scope = THREAD; scope <= BLOCK; scope++) {
-			struct job job = { kernel, scope, .blocks = wrapped ? 4 : MOST_BLOCKS,
+			struct job job = { kernel, scope, .blocks = slow ? 4 : MOST_BLOCKS,
 					   .timeout_ns = PATIENCE };
 			uint64_t start;
 
@@ -382,7 +383,7 @@ static void check_waits_end(int status)
 		}
 	}
 	print_message("the slowest wait ended after %.1f ms\n", (double)slowest / GPUDX_MS);
-	assert_true(wrapped || slowest < GPUDX_SECOND);
+	assert_true(slow || slowest < GPUDX_SECOND);
 }
 
 TEST(stopping_ends_every_wait)
@@ -492,7 +493,11 @@ static int start_cuda(void **state)
 	const char *wrapper = getenv("GPUDX_GPU_WRAPPER");
 
 	(void)state;
-	wrapped = wrapper && wrapper[0];
+	slow = wrapper && wrapper[0];
+#ifdef ON_MODELS
+	load_cuda_model()->run_kernels(true);
+	slow = true;
+#endif
 	assert_cuda(cudaHostAlloc((void **)&board, sizeof(*board), cudaHostAllocMapped));
 	assert_cuda(cudaMalloc((void **)&ticket, sizeof(*ticket)));
 	memset(board, 0, sizeof(*board));
