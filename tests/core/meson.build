@@ -1,4 +1,15 @@
-foreach name : ['cuda_model', 'faults', 'library', 'network', 'rx', 'text', 'tx', 'url', 'waits']
+foreach name : [
+  'cuda_model',
+  'faults',
+  'library',
+  'lifetimes',
+  'network',
+  'rx',
+  'text',
+  'tx',
+  'url',
+  'waits',
+]
   executable(
     'test-' + name.replace('_', '-'),
     'test_@0@.c'.format(name),

@@ -1,77 +1,11 @@
-/* Clients that misbehave or die, beside a neighbour who must not notice. */
-#include <fcntl.h>
+/* Clients that misbehave, beside a neighbour who must not notice. */
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
-#include <spawn.h>
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <gpudx/ring.h>
 
-#include "tests/harness/host.h"
-
-/* A numbered stream from a tx queue to an rx queue, on the daemon's only worker. */
-static struct {
-	pthread_t thread;
-	struct gpudx_queue *rx, *tx;
-	atomic_uint passed;
-	atomic_bool quit, failed;
-} neighbour;
-
-static bool pass_one(struct gpudx_queue *tx, struct gpudx_queue *rx, uint32_t number)
-{
-	struct gpudx_packet packet;
-	bool intact;
-
-	if (gpudx_reserve(tx, &packet, 1, PATIENCE) != 1)
-		return false;
-	pattern_fill(packet.data, number, packet.size = 1000);
-	if (gpudx_send(tx, &packet, 1) < 0 || gpudx_recv(rx, &packet, 1, PATIENCE) != 1)
-		return false;
-	intact = packet.size == 1000 && pattern_matches(packet.data, number, 1000);
-	gpudx_release(rx, &packet, 1);
-	return intact;
-}
-
-static void *stream(void *unused)
-{
-	for (; !neighbour.quit && !neighbour.failed; usleep(300))
-		neighbour.failed = !pass_one(neighbour.tx, neighbour.rx, neighbour.passed++);
-	return unused;
-}
-
-/* Since Linux 6.16 a socket can refuse descriptors. Here the daemon must cope by itself. */
-static void hide_passrights(void)
-{
-	hide_socket_option(SOL_SOCKET, 83);
-}
-
-static int setup(void **state)
-{
-	daemon_setup(state);
-	daemon_restart(1, hide_passrights);
-	neighbour.rx = open_rx(ANY_PORT, OPTIONS(SMALL_RING));
-	neighbour.tx = open_tx(info_of(neighbour.rx).url, OPTIONS(.slots = 4));
-	stats_of(neighbour.tx); /* by its reply, the daemon has closed what it lent us */
-	neighbour.passed = 0;
-	neighbour.quit = neighbour.failed = false;
-	return pthread_create(&neighbour.thread, NULL, stream, NULL);
-}
-
-static int teardown(void **state)
-{
-	unsigned passed = neighbour.passed;
-
-	await(neighbour.passed > passed + 2 || neighbour.failed);
-	neighbour.quit = true;
-	pthread_join(neighbour.thread, NULL);
-	assert_false(neighbour.failed);
-	assert_int_equal(await_offered(neighbour.rx, neighbour.passed).dropped, 0);
-	return daemon_teardown(state);
-}
+#include "tests/harness/neighbour.h"
 
 #define autorpc __attribute__((cleanup(rpc_close)))
 
@@ -193,7 +127,7 @@ static int try_open(struct rpc *rpc, Gpudx__V1__OpenQueue open)
 TEST(absurd_requests_are_refused_and_cost_nothing)
 {
 	autorpc struct rpc rpc = connect_raw(true), stranger = connect_raw(false);
-	Gpudx__V1__Id *theirs = MESSAGE(Id, id, .id = info_of(neighbour.rx).id);
+	Gpudx__V1__Id *theirs = MESSAGE(Id, id, .id = info_of(neighbour_rx()).id);
 	Gpudx__V1__Reply__KindCase done = GPUDX__V1__REPLY__KIND_DONE;
 
 	for (Gpudx__V1__Direction direction = 0; direction < 2; direction++) {
@@ -365,87 +299,18 @@ TEST(a_ring_cannot_be_resized_nor_its_wake_socket_abused)
 	}
 }
 
-/* This program again, in a process of its own: busy with everything until it is killed. */
-static int be_a_busy_tenant(const char *url)
-{
-	struct gpudx_queue *rx, *tx;
-	struct gpudx_region *region;
-
-	alarm(PATIENCE / GPUDX_SECOND);
-	if (write(STDOUT_FILENO, "", 1) != 1 || gpudx_connect("victim", &tenant) < 0)
-		return 1;
-	for (;;) {
-		if (gpudx_rx_open(tenant, url, OPTIONS(SMALL_RING), &rx) < 0 ||
-		    gpudx_region_create(tenant, GPUDX_MEMORY_HOST, MiB, &region) < 0 ||
-		    gpudx_tx_open(tenant, url, OPTIONS(.slots = 4, .from = rx), &tx) < 0 ||
-		    !pass_one(tx, rx, 1) || !pass_one(tx, rx, 2))
-			return 1;
-		gpudx_queue_close(rx);
-		gpudx_region_destroy(region);
-		gpudx_queue_close(tx);
-	}
-}
-
-static void kill_a_tenant_after(uint32_t microseconds, char *url)
-{
-	char *argv[] = { "test-faults", "--tenant", url, NULL }, byte;
-	posix_spawn_file_actions_t actions;
-	int started[2], status;
-	pid_t pid;
-
-	assert_errno_ok(pipe2(started, O_CLOEXEC));
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, started[1], STDOUT_FILENO);
-	assert_int_equal(posix_spawn(&pid, beside_program(argv[0]), &actions, NULL, argv, environ),
-			 0);
-	posix_spawn_file_actions_destroy(&actions);
-	close(started[1]);
-	assert_int_equal(read(started[0], &byte, 1), 1);
-	close(started[0]);
-
-	usleep(microseconds);
-	kill(pid, SIGKILL);
-	assert_int_equal(waitpid(pid, &status, 0), pid);
-	assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
-}
-
-TEST(a_tenant_killed_at_any_moment_leaves_nothing_behind)
-{
-	unsigned before = holdings_of(daemon_pid);
-	struct usage usage = daemon_usage(), now;
-	/* An address that nothing else uses, so the port stays free. */
-	int fd = udp_open("127.0.77.1");
-	struct gpudx_address address = udp_address(fd);
-	autofree char *url = strdup(udp_url(fd, ""));
-
-	udp_close_all();
-	for (uint32_t seed = 0; seed < 60; seed++) {
-		kill_a_tenant_after(scramble(seed) % (1000U << seed % 5), url);
-		/* Once this is answered, the victim's connection has been accepted. */
-		daemon_usage();
-		await(holdings_of(daemon_pid) == before);
-		assert_int_equal(udp_try_bind(address), 0);
-	}
-	now = daemon_usage();
-	assert_memory_equal(&now, &usage, sizeof(usage));
-}
-
-#define fault_test(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
-
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		fault_test(malformed_messages_end_that_connection_alone),
-		fault_test(damaged_requests_get_an_answer_or_a_hang_up),
-		fault_test(absurd_requests_are_refused_and_cost_nothing),
-		fault_test(a_client_that_never_reads_is_cut_off),
-		fault_test(a_bad_tx_word_ends_that_queue_with_an_error),
-		fault_test(scribbling_on_an_rx_ring_ends_that_queue_with_an_error),
-		fault_test(a_ring_cannot_be_resized_nor_its_wake_socket_abused),
-		fault_test(a_tenant_killed_at_any_moment_leaves_nothing_behind),
+		neighbour_test(malformed_messages_end_that_connection_alone),
+		neighbour_test(damaged_requests_get_an_answer_or_a_hang_up),
+		neighbour_test(absurd_requests_are_refused_and_cost_nothing),
+		neighbour_test(a_client_that_never_reads_is_cut_off),
+		neighbour_test(a_bad_tx_word_ends_that_queue_with_an_error),
+		neighbour_test(scribbling_on_an_rx_ring_ends_that_queue_with_an_error),
+		neighbour_test(a_ring_cannot_be_resized_nor_its_wake_socket_abused),
 	};
 
-	if (argc == 3 && strcmp(argv[1], "--tenant") == 0)
-		return be_a_busy_tenant(argv[2]);
+	(void)argc;
 	return run_tests_matching(argv, tests, NULL);
 }

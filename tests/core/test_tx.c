@@ -246,6 +246,7 @@ TEST(closing_and_disconnecting_drain)
 
 		usleep(5000); /* the worker falls asleep */
 		send_together(tx, all_of(200), 128);
+		gpudx_queue_stop(tx);
 		if (disconnect) {
 			gpudx_disconnect(tenant);
 			tenant = NULL;

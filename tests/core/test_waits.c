@@ -12,23 +12,23 @@ static bool is_readable(int fd, uint64_t timeout_ns)
 	return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, (int)(timeout_ns / GPUDX_MS)) == 1;
 }
 
-static uint64_t thread_cpu_ns(void)
+static uint64_t cpu_ns(clockid_t clock)
 {
 	struct timespec t;
 
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+	clock_gettime(clock, &t);
 	return (uint64_t)t.tv_sec * GPUDX_SECOND + (uint64_t)t.tv_nsec;
 }
 
 TEST(a_wait_sleeps_until_its_timeout)
 {
 	struct gpudx_queue *rx = open_rx(ANY_PORT, NULL);
-	uint64_t start = gpudx_now(), cpu = thread_cpu_ns();
+	uint64_t start = gpudx_now(), cpu = cpu_ns(CLOCK_THREAD_CPUTIME_ID);
 	struct gpudx_packet packet;
 
 	assert_int_equal(gpudx_recv(rx, &packet, 1, 100 * GPUDX_MS), -ETIMEDOUT);
 	assert_true(gpudx_now() - start >= 100 * GPUDX_MS);
-	assert_true(thread_cpu_ns() - cpu < 50 * GPUDX_MS);
+	assert_true(cpu_ns(CLOCK_THREAD_CPUTIME_ID) - cpu < 50 * GPUDX_MS);
 
 	udp_send(udp_open("127.0.0.1"), info_of(rx).local, 1, 10);
 	assert_int_equal(gpudx_recv(rx, &packet, 1, UINT64_MAX), 1);
@@ -46,6 +46,28 @@ TEST(no_wake_up_is_lost)
 		send_packet(tx, i, 10, OWN_DESTINATION);
 		expect_packet(rx, i, 10);
 	}
+}
+
+TEST(the_worker_spins_only_when_asked_to)
+{
+	struct gpudx_queue *rx = open_rx(ANY_PORT, OPTIONS(.flags = GPUDX_QUEUE_BUSY_POLL));
+	struct gpudx_queue *tx = open_tx(info_of(rx).url, OPTIONS(.flags = GPUDX_QUEUE_BUSY_POLL));
+	uint64_t start;
+	clockid_t clock;
+
+	assert_int_equal(clock_getcpuclockid(daemon_pid, &clock), 0);
+	start = cpu_ns(clock);
+	await(cpu_ns(clock) - start > 30 * GPUDX_MS);
+	send_packet(tx, 1, 10, OWN_DESTINATION);
+	expect_packet(rx, 1, 10);
+
+	/* Other queues let it sleep. */
+	gpudx_queue_close(rx);
+	gpudx_queue_close(tx);
+	open_tx(NULL, OPTIONS(.from = open_rx(ANY_PORT, NULL)));
+	start = cpu_ns(clock);
+	usleep(200000);
+	assert_true(cpu_ns(clock) - start < 30 * GPUDX_MS);
 }
 
 TEST(an_event_loop_hears_of_every_packet)
@@ -223,6 +245,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		daemon_test(a_wait_sleeps_until_its_timeout),
 		daemon_test(no_wake_up_is_lost),
+		daemon_test(the_worker_spins_only_when_asked_to),
 		daemon_test(an_event_loop_hears_of_every_packet),
 		daemon_test(an_event_loop_hears_of_room_to_send),
 		daemon_test(stopping_ends_every_wait),

@@ -4,6 +4,7 @@ harness = declare_dependency(
     'harness',
     'daemon.c',
     'host.c',
+    'neighbour.c',
     'pattern.c',
     'udp.c',
     dependencies: harness_deps,
