@@ -123,8 +123,56 @@ TEST(random_traffic_survives_many_laps)
 	assert_int_equal(await_offered(rx, number).dropped, 0);
 }
 
+/* Gives back the oldest packets only when no more come, so that the ring is never far from full. */
+static void check_lagging_reader(uint64_t ring_bytes, uint32_t total)
+{
+	struct gpudx_queue *rx =
+		open_rx(ANY_PORT, OPTIONS(.ring_bytes = ring_bytes, .slots = 1024));
+	static struct gpudx_packet held[1024];
+	int fd = udp_open("127.0.0.1");
+	uint32_t got = 0, oldest = 0;
+
+	while (got < total) {
+		uint32_t size = 1 + scramble(got) % (got % 3 ? 9000 : 65507);
+		uint32_t count = 1 + scramble(~got) % MIN(64, 65507 / size), end = got + count;
+		uint64_t deadline = gpudx_now() + PATIENCE;
+
+		udp_send_train(fd, info_of(rx).local, got, count, size, size);
+		while (got < end) {
+			struct gpudx_packet packet;
+
+			assert_true(gpudx_now() < deadline);
+			if (gpudx_recv(rx, &packet, 1, GPUDX_MS / 2) == 1) {
+				assert_int_equal(packet.size, size);
+				held[got++ % 1024] = packet;
+				continue;
+			}
+			for (uint32_t n = 1 + (got - oldest) / 8; n && oldest < got;
+			     n--, oldest++) {
+				assert_packet(&held[oldest % 1024], oldest,
+					      held[oldest % 1024].size);
+				gpudx_release(rx, &held[oldest % 1024], 1);
+			}
+		}
+	}
+	assert_true(await_offered(rx, got).bytes > 4 * ring_bytes);
+}
+
+TEST(a_ring_that_stays_full_wraps_around_what_is_on_loan)
+{
+	check_lagging_reader(256 * KiB, 1500);
+	check_lagging_reader(1664 * KiB, 6000); /* three lanes, and pages left over */
+}
+
+/* Linux counts a train that it drops as one packet. It drops only if the daemon is starved. */
+static uint64_t accounted(struct gpudx_queue_stats stats, unsigned train)
+{
+	return stats.packets + stats.dropped_ring_full + stats.dropped_kernel * train;
+}
+
 /* Receives what is left. Numbers must rise, though with gaps. Returns how many came. */
-static uint64_t drain(struct gpudx_queue *rx, size_t size, uint64_t offered, int64_t *last)
+static uint64_t drain(struct gpudx_queue *rx, unsigned train, size_t size, uint64_t offered,
+		      int64_t *last)
 {
 	uint64_t count = 0, deadline = gpudx_now() + PATIENCE;
 	struct gpudx_queue_stats stats;
@@ -138,7 +186,7 @@ static uint64_t drain(struct gpudx_queue *rx, size_t size, uint64_t offered, int
 			assert_packet(&packet, (uint32_t)*last, size);
 			gpudx_release(rx, &packet, 1);
 		}
-	} while (stats.packets + stats.dropped < offered && gpudx_now() < deadline);
+	} while (accounted(stats, train) < offered && gpudx_now() < deadline);
 	return count;
 }
 
@@ -172,13 +220,11 @@ static void check_slow_reader(unsigned train, size_t size)
 		struct gpudx_queue_stats stats;
 
 		offered = overfill(rx, fd, offered, train, size);
-		delivered += drain(rx, size, offered, &last);
+		delivered += drain(rx, train, size, offered, &last);
 		stats = stats_of(rx);
 		assert_int_equal(stats.packets, delivered);
 		assert_int_equal(stats.bytes, delivered * size);
-		/* Linux counts a train that it drops as one packet. */
-		assert_int_equal(offered, delivered + stats.dropped_ring_full +
-						  stats.dropped_kernel * train);
+		assert_int_equal(accounted(stats, train), offered);
 	}
 	gpudx_queue_close(rx);
 }
@@ -227,7 +273,7 @@ TEST(a_held_packet_is_never_overwritten)
 	assert_true(stats_of(rx).bytes <= info_of(rx).ring_bytes);
 
 	gpudx_release(rx, &held, 1);
-	drain(rx, 3000, offered, &last);
+	drain(rx, 1, 3000, offered, &last);
 	udp_send(fd, info_of(rx).local, offered, 3000);
 	expect_packet(rx, offered, 3000);
 }
@@ -247,7 +293,7 @@ TEST(the_kernels_drops_are_counted)
 	daemon_signal(SIGCONT);
 
 	/* No later packet comes to carry the news. */
-	delivered = drain(rx, 60000, offered, &last);
+	delivered = drain(rx, 1, 60000, offered, &last);
 	stats = await_offered(rx, offered);
 	assert_int_equal(stats.packets, delivered);
 	assert_true(stats.dropped_kernel > 0);
@@ -341,6 +387,7 @@ int main(int argc, char **argv)
 		daemon_test(the_time_is_that_of_arrival_not_of_reading),
 		daemon_test(trains_are_cut_into_their_packets),
 		daemon_test(random_traffic_survives_many_laps),
+		daemon_test(a_ring_that_stays_full_wraps_around_what_is_on_loan),
 		daemon_test(a_slow_reader_can_account_for_every_packet),
 		daemon_test(a_slow_reader_can_account_for_trains),
 		daemon_test(a_full_ring_loses_nothing_while_the_socket_has_room),
