@@ -63,7 +63,7 @@ TEST(no_daemon_is_explained)
 
 	daemon_signal(SIGTERM);
 	assert_fails(gpudx_connect(NULL, &other), ENOENT, "start gpudxd");
-	assert_contains(gpudx_last_error(), getenv("GPUDX_SOCKET"));
+	assert_contains(gpudx_last_error(), daemon_socket);
 
 	daemon_restart(1, NULL);
 	daemon_signal(SIGKILL);
@@ -85,17 +85,13 @@ static int connect_as_nobody(void)
 
 TEST(another_user_is_refused)
 {
-	autofree char *folder = NULL;
-
 	if (geteuid() != 0)
 		skip();
-	folder = strdup(getenv("GPUDX_SOCKET"));
-	*strrchr(folder, '/') = '\0';
 	assert_fails(connect_as_nobody(), EACCES, "65534");
 
 	/* The daemon does not rely on the file's mode. */
-	assert_errno_ok(chmod(folder, 0755));
-	assert_errno_ok(chmod(getenv("GPUDX_SOCKET"), 0666));
+	assert_errno_ok(chmod(daemon_folder, 0755));
+	assert_errno_ok(chmod(daemon_socket, 0666));
 	assert_fails(connect_as_nobody(), EACCES, "65534");
 	assert_int_equal(daemon_usage().tenants, 1);
 }

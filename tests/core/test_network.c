@@ -46,6 +46,7 @@ static void netlink(uint16_t type, const void *fixed, size_t fixed_size, uint16_
 	struct rtattr *a = (struct rtattr *)((char *)message + NLMSG_SPACE(fixed_size));
 	int error;
 
+	assert_errno_ok(fd);
 	memcpy(message + 1, fixed, fixed_size);
 	*a = (struct rtattr){ (uint16_t)RTA_LENGTH(size), attribute };
 	memcpy(a + 1, value, size);

@@ -308,7 +308,7 @@ TEST(queues_share_a_port_by_flow)
 
 	snprintf(url, sizeof(url), "udp://127.0.0.1:%u", info_of(rx[0]).local.port);
 	assert_fails(gpudx_rx_open(tenant, url, NULL, &third), EADDRINUSE, "share=on");
-	strcat(url, "?share=on");
+	snprintf(url, sizeof(url), "udp://127.0.0.1:%u?share=on", info_of(rx[0]).local.port);
 	rx[1] = open_rx(url, NULL);
 
 	for (uint32_t flow = 0; flow < 40; flow++) {

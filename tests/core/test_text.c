@@ -8,12 +8,13 @@ TEST(only_printable_utf8_survives)
 		{ "plain \"name\"", "plain \"name\"" },
 		{ "\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80", "\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80" },
 		{ "\n\r\t\x1b[2J\x7f", "????[2J?" },
-		{ "\xc2\x9b", "?" },                  /* C1 control sequence introducer */
-		{ "\xe2\x80\xae\xe2\x81\xa6", "??" }, /* bidirectional overrides */
-		{ "\xc0\xaf", "??" },                 /* overlong */
-		{ "\xed\xa0\x80", "???" },            /* surrogate */
-		{ "\xf4\x90\x80\x80", "????" },       /* beyond U+10FFFF */
-		{ "\xe2\x82", "??" },                 /* cut short */
+		{ "\xc2\x9b", "?" }, /* C1 control sequence introducer */
+		{ "\xe2\x80\xae\xe2\x80\xac\xe2\x81\xa6\xe2\x81\xa9",
+		  "????" },                     /* bidirectional overrides */
+		{ "\xc0\xaf", "??" },           /* overlong */
+		{ "\xed\xa0\x80", "???" },      /* surrogate */
+		{ "\xf4\x90\x80\x80", "????" }, /* beyond U+10FFFF */
+		{ "\xe2\x82", "??" },           /* cut short */
 		{ "\x80\xfe\xff", "???" },
 	};
 	char out[32];

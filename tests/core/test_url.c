@@ -34,7 +34,7 @@ TEST(the_longest_url_still_fits_with_the_longest_address)
 
 	address.scope = UINT32_MAX;
 	for (size_t length = strlen(text); length < sizeof(text) - 2; length++) {
-		strcpy(text + length, "v!");
+		memcpy(text + length, "v!", sizeof("v!"));
 		if (url_parse(text, &url, &error) < 0)
 			break;
 		url_format(&url, &address, out);

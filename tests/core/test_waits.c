@@ -148,7 +148,7 @@ static void stop_queues(int signal)
 static void end_with(int status)
 {
 	if (status == -ECANCELED) {
-		signal(SIGUSR1, stop_queues);
+		sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = stop_queues }, NULL);
 		raise(SIGUSR1);
 	} else if (status == -ECONNABORTED) {
 		daemon_evict("test");

@@ -16,7 +16,7 @@
 pid_t daemon_pid;
 struct gpudx_tenant *tenant;
 
-static char folder[32], socket_path[64];
+char daemon_folder[32], daemon_socket[64];
 
 /* libgpudx finds the loaded model by its soname, and gpudxd by the path. */
 const struct cuda_model *load_cuda_model(void)
@@ -58,7 +58,7 @@ static void start(unsigned workers, void (*prepare)(void))
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		if (prepare)
 			prepare();
-		execl(program, "gpudxd", "--socket", socket_path, "--workers", count, NULL);
+		execl(program, "gpudxd", "--socket", daemon_socket, "--workers", count, NULL);
 		_exit(127);
 	}
 	await(gpudx_connect("test", &tenant) == 0);
@@ -125,13 +125,13 @@ int daemon_setup(void **state)
 {
 	(void)state;
 	/* The same path for every test: setenv() is not safe once there are threads. */
-	if (!folder[0]) {
-		strcpy(folder, "/tmp/gpudx-test-XXXXXX");
-		assert_non_null(mkdtemp(folder));
-		snprintf(socket_path, sizeof(socket_path), "%s/gpudxd.sock", folder);
-		setenv("GPUDX_SOCKET", socket_path, 1);
+	if (!daemon_folder[0]) {
+		strcpy(daemon_folder, "/tmp/gpudx-test-XXXXXX");
+		assert_non_null(mkdtemp(daemon_folder));
+		snprintf(daemon_socket, sizeof(daemon_socket), "%s/gpudxd.sock", daemon_folder);
+		setenv("GPUDX_SOCKET", daemon_socket, 1);
 	}
-	assert_true(mkdir(folder, 0700) == 0 || errno == EEXIST);
+	assert_true(mkdir(daemon_folder, 0700) == 0 || errno == EEXIST);
 	start(1, NULL);
 	return 0;
 }
@@ -147,7 +147,7 @@ int daemon_teardown(void **state)
 	(void)state;
 	udp_close_all();
 	stop();
-	return nftw(folder, remove_one, 2, FTW_DEPTH | FTW_PHYS);
+	return nftw(daemon_folder, remove_one, 2, FTW_DEPTH | FTW_PHYS);
 }
 
 Gpudx__V1__Reply *daemon_ask(Gpudx__V1__Request request, Gpudx__V1__Reply__KindCase expected)
@@ -195,10 +195,10 @@ unsigned holdings_of(pid_t pid)
 
 void daemon_evict(const char *name)
 {
-	autoreply Gpudx__V1__Reply *done = NULL;
 	autoreply Gpudx__V1__Reply *list =
 		daemon_ask(REQUEST(LIST_TENANTS, .list_tenants = MESSAGE(Page, page)),
 			   GPUDX__V1__REPLY__KIND_TENANTS);
+	Gpudx__V1__Reply *done;
 	uint64_t id = 0;
 
 	for (size_t i = 0; i < list->tenants->n_tenants; i++)
@@ -206,6 +206,7 @@ void daemon_evict(const char *name)
 			id = list->tenants->tenants[i]->id;
 	done = daemon_ask(REQUEST(EVICT, .evict = MESSAGE(Id, id, .id = id)),
 			  GPUDX__V1__REPLY__KIND_DONE);
+	reply_free(&done);
 }
 
 struct gpudx_queue *open_rx(const char *url, const struct gpudx_queue_options *options)

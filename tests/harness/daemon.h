@@ -5,6 +5,7 @@
 #include "tests/harness/check.h"
 
 extern pid_t daemon_pid;
+extern char daemon_folder[32], daemon_socket[64];
 extern struct gpudx_tenant *tenant; /* set it to NULL if you disconnect it */
 
 /* The daemon has one worker, so that every queue is every other's neighbour. */

@@ -117,7 +117,8 @@ void udp_send_train(int fd, struct gpudx_address to, uint32_t first, unsigned co
 	size_t total = (count - 1) * size + last_size;
 	int segment = count > 1 ? (int)size : 0;
 
-	assert_true(total <= sizeof(data));
+	if (total > sizeof(data))
+		failf("no train has %zu bytes", total);
 	for (unsigned i = 0; i < count; i++)
 		pattern_fill(data + i * size, first + i, i + 1 < count ? size : last_size);
 	assert_errno_ok(setsockopt(fd, SOL_UDP, UDP_SEGMENT, &segment, sizeof(segment)));

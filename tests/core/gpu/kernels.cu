@@ -207,7 +207,7 @@ __global__ void work(const job j)
 void (*const kernels[])(job) = { work<gpudx::thread>, work<gpudx::warp>, work<gpudx::block> };
 
 /* Three dimensions, since ranks must count them all. */
-const dim3 shape = { 16, 3, BLOCK_THREADS / 48 };
+constexpr uint3 shape = { 16, 3, BLOCK_THREADS / 48 };
 
 } // namespace
 

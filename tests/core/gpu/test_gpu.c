@@ -292,7 +292,7 @@ static void check_copies(enum scope scope, uint32_t size)
 	for (unsigned i = 0; i < COPY_CASES; i++) {
 		memset(expected, 0xa5, span);
 		memcpy(expected + COPY_GUARD + i % 16, board->from[i] + COPY_GUARD + i / 16, size);
-		if (memcmp(board->to[i], expected, span))
+		if (memcmp(board->to[i], expected, span) != 0)
 			failf("scope %d miscopied %u bytes from alignment %u to %u", scope, size,
 			      i / 16, i % 16);
 	}

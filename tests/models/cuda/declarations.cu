@@ -35,9 +35,11 @@ constexpr bool called_alike(int (*)(Ours...), CUresult (*)(Theirs...))
 
 /* NVIDIA's macros turn each name into the current version's symbol. */
 #define TEXT(name) #name
+/* NOLINTBEGIN(bugprone-macro-parentheses): `parameters` has its own */
 #define X(name, suffix, parameters)                                                                \
 	static_assert(std::string_view(TEXT(name)) == #name suffix, #name);                        \
 	static_assert(called_alike((int(*) parameters) nullptr, (decltype(&name))nullptr), #name);
+/* NOLINTEND(bugprone-macro-parentheses) */
 CUDA_FUNCTIONS(X)
 
 #define SAME(ours, theirs) static_assert((int)(ours) == (int)(theirs), #ours)

@@ -57,13 +57,20 @@ static void unlock(const int *unused)
 	pthread_mutex_unlock(&mutex);
 }
 
+static bool fails_now(void)
+{
+	if (calls_until_failure == 0)
+		return false;
+	return --calls_until_failure == 0;
+}
+
 #define LOCK __attribute__((cleanup(unlock), unused)) int locked = pthread_mutex_lock(&mutex)
 #define ENTER                                                                                      \
 	LOCK;                                                                                      \
 	REQUIRE(started)
 #define ENTER_FALLIBLE                                                                             \
 	ENTER;                                                                                     \
-	if (calls_until_failure && --calls_until_failure == 0)                                     \
+	if (fails_now())                                                                           \
 	return CUDA_OUT_OF_MEMORY
 
 static bool in_daemon(void)

@@ -28,6 +28,8 @@ struct dim3 {
 	unsigned x, y, z;
 };
 
+using uint3 = dim3;
+
 struct alignas(16) uint4 {
 	uint32_t x, y, z, w;
 };
