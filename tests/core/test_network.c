@@ -185,6 +185,18 @@ TEST(a_link_local_peer_keeps_its_interface)
 	assert_address(udp_expect(fd, 2, 10)->from, to);
 }
 
+TEST(a_queue_on_one_interface_hears_no_other)
+{
+	struct gpudx_queue *rx;
+
+	need_network();
+	rx = open_rx("udp://0.0.0.0:6000?iface=" LINK, NULL);
+	udp_send(udp_open("127.0.0.1"), address_of("127.0.0.1", 6000), 1, 10);
+	udp_send(udp_open("10.0.0.2"), address_of("10.0.0.1", 6000), 2, 10);
+	expect_packet(rx, 2, 10);
+	assert_no_packet(rx);
+}
+
 static const char *group_url(const char *host, const char *iface, const char *more,
 			     const char *value)
 {
@@ -345,6 +357,7 @@ int main(int argc, char **argv)
 		daemon_test(ipv6_works_both_ways),
 		daemon_test(the_ipv6_wildcard_serves_both_families),
 		daemon_test(a_link_local_peer_keeps_its_interface),
+		daemon_test(a_queue_on_one_interface_hears_no_other),
 		daemon_test(every_member_of_a_group_gets_its_packets_and_no_others),
 		daemon_test(a_source_specific_member_hears_that_source_alone),
 		daemon_test(packets_go_to_a_group_with_the_ttl_asked_for),
