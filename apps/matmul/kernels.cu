@@ -33,6 +33,7 @@ TEAM_INLINE void stage_aligned(const uint4 *from, uint32_t count)
 #pragma unroll
 	for (unsigned i = 0; i < depth; i++)
 		if (i * THREADS + threadIdx.x < count)
+			/* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker) */
 			words[i] = from[i * THREADS + threadIdx.x];
 #pragma unroll
 	for (unsigned i = 0; i < depth; i++)
@@ -152,7 +153,8 @@ TEAM_INLINE void team_scatter(team *t, const uint8_t *from, uint32_t bytes, uint
 		return;
 	}
 	for (uint32_t i = t->rank / 32; i * each < bytes; i += THREADS / 32)
-		gpudx::copy<gpudx::warp>(to(i), from + i * each, min(each, bytes - i * each));
+		gpudx::copy<gpudx::warp>(to(i), from + (size_t)i * each,
+					 min(each, bytes - i * each));
 }
 
 TEAM_INLINE void team_multiply(team *t, const float *a, const float *b, float *c, uint32_t m,

@@ -97,7 +97,7 @@ int link_open(struct link *link, const char *url, const struct matmul_options *o
 	if (options->datagram && options->datagram < MIN_DATAGRAM)
 		return matmul_fail(-EINVAL, "datagrams must hold at least %zu bytes", MIN_DATAGRAM);
 	r = resolve(url, &address);
-	if (r < 0)
+	if (!address)
 		return r;
 
 	link->fd = socket(address->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);

@@ -4,6 +4,7 @@ matmul_client = declare_dependency(
     'client.c',
     'fail.c',
     'link.c',
+    'transfer.c',
     include_directories: public_inc,
   ),
   include_directories: project_inc,

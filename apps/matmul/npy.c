@@ -208,7 +208,7 @@ static float from_half(uint32_t bits)
 static float element(const struct npy *npy, size_t index)
 {
 	const uint8_t *at = npy->data + index * npy->width;
-	unsigned spare = 64 - 8 * npy->width;
+	unsigned spare = (64 - 8 * npy->width) % 64;
 	union {
 		uint64_t bits;
 		float f4;
@@ -223,8 +223,7 @@ static float element(const struct npy *npy, size_t index)
 	case 'u':
 		return (float)value.bits;
 	case 'i':
-		value.bits <<= spare;
-		return (float)(int64_t)((int64_t)value.bits >> spare);
+		return (float)((int64_t)(value.bits << spare) >> spare);
 	default:
 		if (npy->width == 2)
 			return from_half((uint32_t)value.bits);

@@ -180,3 +180,14 @@ def test_it_says_why_it_cannot_start(daemon, tmp_path):
     assert "GPU" in error("udp://127.0.0.1:0", "--device=gpu", CUDA_VISIBLE_DEVICES="")
     with wire.udp_socket() as taken:
         assert "in use" in error(f"udp://127.0.0.1:{taken.getsockname()[1]}")
+
+
+def test_it_works_without_openblas_and_says_so(daemon, tmp_path):
+    (tmp_path / "libopenblas.so.0").write_text("not a library")
+    daemon.env["LD_LIBRARY_PATH"] = f"{tmp_path}:{daemon.env.get('LD_LIBRARY_PATH', '')}".strip(":")
+    with Server("host", daemon) as server:
+        assert server.ready["blas"] == "loop"
+        assert "no libopenblas.so.0" in server.ready["why"]
+        for shape in [(5, 7, 11), (150, 130, 141)]:
+            a, b = matrices(*shape)
+            assert_product(call(server.url, tmp_path, a, b)[0], a, b)

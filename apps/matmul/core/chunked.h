@@ -26,7 +26,8 @@ TEAM_INLINE bool chunked_valid(const struct chunked_header *h, uint32_t bytes)
 
 	if (h->matrix_id > CHUNKED_B || h->chunk_id >= h->total_chunks ||
 	    h->total_chunks > matmul_chunks(MATMUL_MAX_SIDE * MATMUL_MAX_SIDE, CHUNKED_FLOATS) ||
-	    h->chunk_size - 1 >= CHUNKED_FLOATS || bytes != sizeof(*h) + 4 * h->chunk_size)
+	    h->chunk_size - 1 >= CHUNKED_FLOATS ||
+	    bytes != sizeof(*h) + sizeof(float) * h->chunk_size)
 		return false;
 	if (h->chunk_id == h->total_chunks - 1) {
 		side = square_root(chunked_end(h));
@@ -127,7 +128,7 @@ TEAM_INLINE void chunked_reply(struct team *t, uint32_t index)
 		((float *)(out + sizeof(h)))[i] = c[at % side * side + at / side];
 	}
 	peer.port = s->reply_port;
-	team_send(t, 1, 0, sizeof(h) + 4 * h.chunk_size, &peer);
+	team_send(t, 1, 0, sizeof(h) + sizeof(float) * h.chunk_size, &peer);
 }
 
 #endif

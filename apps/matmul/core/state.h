@@ -6,9 +6,9 @@
 
 #include "../protocol.h"
 
-#define TABLE_SETS 64U
+#define TABLE_SIZE 1024U
 #define TABLE_WAYS 16U
-#define TABLE_SIZE (TABLE_SETS * TABLE_WAYS)
+#define TABLE_SETS (TABLE_SIZE / TABLE_WAYS)
 
 /* Each entry has a buffer of its own for a small request; a large one takes from the heap. */
 #define SMALL_BYTES (128U << 10)
