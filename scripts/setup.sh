@@ -11,7 +11,8 @@ python=python3
 
 build_packages=(
 	gcc g++ libc6-dev meson ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev
-	libuv1-dev libjansson-dev libmicrohttpd-dev libopenblas-dev libcmocka-dev
+	libuv1-dev libjansson-dev libmicrohttpd-dev libopenblas-dev libcmocka-dev libsystemd-dev
+	libinih-dev
 )
 
 say() {
