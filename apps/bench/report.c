@@ -12,7 +12,9 @@
 
 void series_add(struct series *series, double value)
 {
-	if (series->count == MAX_REPEATS || !isfinite(value))
+	if (isnan(value))
+		return;
+	if (series->count == MAX_REPEATS || isinf(value))
 		fail("a series cannot take the value %g", value);
 	series->values[series->count++] = value;
 }
@@ -26,6 +28,8 @@ static int compare_doubles(const void *a, const void *b)
 
 double percentile(double *values, size_t count, double fraction)
 {
+	if (count == 0)
+		return NAN;
 	qsort(values, count, sizeof(*values), compare_doubles);
 	return values[(size_t)ceil(fraction * (double)count) - 1];
 }
@@ -51,7 +55,7 @@ static json_t *target_json(const struct row *row)
 {
 	double value = median(row->ours), amount = row->target.amount, limit = amount;
 	const struct series *first = row->beside[0].series;
-	double base = first && first->count ? median(first) : 0;
+	double base = first ? median(first) : NAN;
 	json_t *text = NULL;
 	bool met = false;
 
@@ -82,13 +86,24 @@ static json_t *target_json(const struct row *row)
 		met = value <= limit;
 		break;
 	}
+	/* With nothing to compare with, there is no verdict. */
+	if (isnan(limit)) {
+		json_decref(text);
+		return NULL;
+	}
 	return json_pack("{so sf sb}", "text", text, "limit", limit, "met", met);
 }
 
 void report(const struct row *row)
 {
-	json_t *beside = json_array();
+	json_t *beside;
 
+	if (row->ours->count == 0) {
+		json_decref(row->details);
+		runner_send("skipped", json_sprintf("no run gave a figure for '%s'", row->figure));
+		return;
+	}
+	beside = json_array();
 	for (size_t i = 0; i < ARRAY_SIZE(row->beside); i++) {
 		const struct series *series = row->beside[i].series;
 

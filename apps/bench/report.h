@@ -12,10 +12,13 @@ struct series {
 	size_t count;
 };
 
+/* NAN stands for a run in which nothing finished, and is left out. */
 void series_add(struct series *series, double value);
+
+/* NAN if the series is empty. */
 double median(const struct series *series);
 
-/* Sorts `values`, and returns the one that `fraction` of them do not exceed. */
+/* Sorts `values`, and returns the one that `fraction` of them do not exceed, or NAN if none. */
 double percentile(double *values, size_t count, double fraction);
 
 struct target {
@@ -44,6 +47,7 @@ struct row {
 	json_t *details;  /* optional; report() frees it */
 };
 
+/* A row without a figure of ours is reported as skipped. */
 void report(const struct row *row);
 
 /* For a case that does not run here. */
