@@ -6,12 +6,14 @@
 #include <string.h>
 
 #include "bench.h"
+#include "role.h"
 #include "runner.h"
 #include "settings.h"
 #include "threads.h"
 
 static const struct benchmark *const benchmarks[] = {
-	&udp_rx_benchmark, &udp_tx_benchmark, &echo_benchmark, &matmul_benchmark, &daemon_benchmark,
+	&udp_rx_benchmark, &udp_tx_benchmark,   &echo_benchmark, &matmul_benchmark,
+	&daemon_benchmark, &fairness_benchmark, &mps_benchmark,
 };
 
 static void print_help(void)
@@ -113,6 +115,8 @@ int main(int argc, char **argv)
 	int option;
 
 	cpus_discover();
+	if (argc == 3 && strcmp(argv[1], "--role") == 0)
+		return role_main(argv[2]);
 	while (ok && (option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
 		switch (option) {
 		case 'j':

@@ -28,7 +28,7 @@ def measure(*args, env=OWN_DAEMON):
 
 
 @pytest.mark.parametrize("path", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", ["udp-rx", "udp-tx", "echo", "matmul"])
+@pytest.mark.parametrize("name", ["udp-rx", "udp-tx", "echo", "matmul", "fairness"])
 def test_traffic_is_checked_and_stands_beside_a_baseline(name, path):
     result = measure(name, *(["--host"] if path == "host" else []))
     assert result["machine"]["memory"] == path
@@ -50,6 +50,24 @@ def test_daemon_costs_are_all_reported():
     assert rows["resident"]["value"] > 0
     assert rows["neighbour"]["checked"] > 0
     assert {rows[figure]["beside"][0]["name"] for figure in among_tenants} == {"with 2 tenants"}
+
+
+def test_mps_is_skipped_on_the_host_path():
+    result = measure("--host", "mps")
+    assert result["rows"] == []
+    assert result["skipped"] == [{"case": "mps/echo", "why": "it needs a GPU"}]
+
+
+@pytest.mark.gpu
+def test_mps_stands_beside_one_tenant_and_time_slices():
+    result = measure("mps")
+    if not shutil.which("nvidia-cuda-mps-control"):
+        assert "is not on PATH" in result["skipped"][0]["why"]
+        return
+    assert [row["figure"] for row in result["rows"]] == ["p50", "p99"]
+    for row in result["rows"]:
+        assert row["checked"] > 0
+        assert [other["name"] for other in row["beside"]] == ["one alone", "without MPS"]
 
 
 def test_figures_are_medians_and_verdicts_follow_from_them():
