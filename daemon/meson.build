@@ -1,3 +1,5 @@
+subdir('config')
+
 executable(
   'gpudxd',
   'gpu.c',

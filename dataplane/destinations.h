@@ -7,7 +7,8 @@
 
 /* An IPv4 prefix is kept as ::ffff:a.b.c.d, with 96 more bits in its mask. */
 struct destination {
-	uint64_t ip[2], mask[2]; /* as the bytes lie in an address; `ip` has no bit outside `mask` */
+	uint64_t ip[2],
+		mask[2]; /* as the bytes lie in an address; `ip` has no bit outside `mask` */
 	uint16_t first_port, last_port;
 	bool v4;
 };

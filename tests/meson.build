@@ -8,3 +8,4 @@ test_install = {'install': true, 'install_dir': tests_dir, 'install_rpath': test
 subdir('harness')
 subdir('models/cuda')
 subdir('core')
+subdir('service/config')

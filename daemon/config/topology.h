@@ -42,10 +42,10 @@ int topology_interface_node(const char *sysfs, const char *interface);
 int topology_cpu_node(const struct topology *topology, unsigned cpu);
 
 /*
- * Listed CPUs are pinned one a worker, in turn if there are more workers. Otherwise a worker may use
- * any allowed CPU of the device's node; with no such node, workers go to the nodes in turn. The count
- * defaults to one for each listed CPU; with no list, to 1 for a device, and for [daemon] to half the
- * allowed CPUs, 16 at most. Fails with -EINVAL if a listed CPU is not allowed.
+ * Listed CPUs are pinned one a worker, in turn if there are more workers. Otherwise a worker may
+ * use any allowed CPU of the device's node; with no such node, workers are spread over the nodes.
+ * The count defaults to one for each listed CPU; with no list, to 1 for a device, and for [daemon]
+ * to half the allowed CPUs, 16 at most. Fails with -EINVAL if a listed CPU is not allowed.
  */
 int topology_plan(const struct topology *topology, const struct worker_request *request,
 		  struct worker_plan *ret, struct error *error);

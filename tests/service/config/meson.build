@@ -1,0 +1,9 @@
+foreach name : ['config', 'policy', 'topology']
+  executable(
+    'test-' + name,
+    'test_@0@.c'.format(name),
+    'sample.c',
+    dependencies: [cmocka, config],
+    kwargs: test_install,
+  )
+endforeach
