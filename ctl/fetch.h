@@ -16,6 +16,16 @@ static inline json_t *number(uint64_t n)
 	return json_integer((json_int_t)n);
 }
 
+static inline const char *text_at(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}
+
+static inline json_int_t number_at(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
 struct member {
 	const char *key;
 	json_t *value;

@@ -67,16 +67,6 @@ static int run(struct rpc *rpc, uint64_t id, json_t *result, struct error *error
 	return fetch_pages(rpc, fetch_page, result, "queues", error);
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
-}
-
-static json_int_t number_at(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
 #define append(cell, ...) snprintf((cell) + strlen(cell), CELL_ROOM - strlen(cell), __VA_ARGS__)
 
 static void write_path(char cell[CELL_ROOM], const json_t *row)
