@@ -3,7 +3,7 @@
 It follows src/core/service.c and manager.c. Where systemd would only log a warning, this adds to
 `warnings`, and the fixture fails the test.
 
-    from supervisor import supervise  # noqa: F401
+    from supervisor import supervise as supervise
 
     def test_it(supervise):
         service = supervise("--workers", 2)

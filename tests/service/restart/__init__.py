@@ -1,0 +1,1 @@
+"""Tenants and faults for the tests of restarts."""
