@@ -16,7 +16,7 @@
 /* In a process group of its own, which its server inherits. */
 static pid_t spawn(const char *option, int in, int out)
 {
-	pid_t pid = fork();
+	pid_t pid = in < 0 || out < 0 ? -1 : fork();
 
 	if (pid == 0) {
 		setpgid(0, 0);
@@ -78,6 +78,8 @@ static _Noreturn void keep(int leash)
 	pid_t control;
 	char byte;
 
+	if (log < 0)
+		_exit(1);
 	setpgid(0, 0);
 	dup2(leash, STDIN_FILENO);
 	dup2(log, STDOUT_FILENO);
