@@ -140,7 +140,7 @@ static uint32_t place_on_nodes(const struct topology *topology,
  */
 static void deal(struct worker_plan *plan, uint32_t kinds)
 {
-	uint32_t given[CONFIG_MAX_WORKERS];
+	uint32_t given[CONFIG_MAX_WORKERS] = { 0 };
 
 	for (uint32_t i = 0; i < kinds; i++)
 		given[i] = 1;

@@ -75,12 +75,11 @@ TEST(spellings_of_one_file)
 		"\t[ user\talice ] \n\tports\t=\t7,10-20\t\n\thost memory=1G\n",
 		"[user \"alice\"]\nports = \"7, 10-20\"\n\"host_memory\" = '1G'\n",
 		"[user: alice]\nports: \"7\", \"10-20\",\nhost_memory: 1G\n",
-		"# a\n[user alice] # b\n; c\nports = 7, 10-20 # d\n\n  # e\nhost_memory = 1G\t; "
-		"f\n",
+		"#\n[user alice] #\n; c\nports = 7, 10-20 # d\n\n #\nhost_memory = 1G\t; f",
 		"[user alice]\nports =\n  7 # one\n\n  10 - 20\nhost_memory = 1G\n",
 		"[user alice]\n  ports = 7,\n\t10-20\n  host_memory = 1G\n",
 		"[user alice]\nports = 7, \\\n10-20\n    host_memory = 1G\n",
-		"[user alice]\nports = 7 10–20\nhost_memory\xc2\xa0= “1\xc2\xa0G”\n",
+		"[user alice]\nports = 7 10–20\nhost_memory\u00a0= “1\u00a0G”\n",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {

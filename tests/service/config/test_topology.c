@@ -19,7 +19,8 @@ static void put(const char *name, const char *text)
 		mkdir(path, 0700);
 	}
 	file = fopen(path, "we");
-	assert_non_null(file);
+	if (!file)
+		failf("%s: %m", path);
 	fprintf(file, "%s\n", text);
 	fclose(file);
 }
