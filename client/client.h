@@ -8,6 +8,7 @@
 
 #include "client/gpu.h"
 #include "common/list.h"
+#include "common/url.h"
 #include "proto/rpc.h"
 
 struct gpudx_tenant {
@@ -35,6 +36,11 @@ struct gpudx_queue {
 	struct gpudx_tenant *tenant;
 	struct list link;
 	Gpudx__V1__Reply *opened;
+	/* To open it again. */
+	Gpudx__V1__OpenQueue request;
+	char url[URL_ROOM];
+	uint64_t first_id, from_first_id;
+	size_t own_why; /* how much of `why` is the library's */
 	char why[640];
 	struct gpu_ring gpu;
 };

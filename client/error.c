@@ -37,6 +37,11 @@ const char *gpudx_strerror(int status)
 		return "the daemon has gone: start gpudxd and connect again";
 	case -ECONNABORTED:
 		return "this tenant was evicted";
+	case -EACCES:
+		return "a new policy forbids this queue: 'gpudxctl queues' names the rule";
+	case -ENETRESET:
+		return "the queue did not survive a restart of the daemon: call "
+		       "gpudx_queue_reopen()";
 	case -EPROTO:
 		return "this process damaged the queue's ring: look for a stray write, or a packet "
 		       "given back twice";

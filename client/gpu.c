@@ -129,7 +129,7 @@ static int upload_claim(struct gpu_ring *ring, const struct gpudx_claim *claim, 
 		r = map(&ring->gpu, handle, page, &ring->claim, error);
 	if (r == 0)
 		r = CUDA_CALL(error, cuStreamCreate, &stream, CUDA_STREAM_NON_BLOCKING);
-	if (r < 0)
+	if (r)
 		return r;
 	r = CUDA_CALL(error, cuMemcpyHtoDAsync, ring->claim.address, claim, sizeof(*claim), stream);
 	if (r == 0)

@@ -1,4 +1,5 @@
 /* Opening, describing and closing queues. */
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -101,39 +102,28 @@ static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
 	return shm_populate(memory, layout->size, last_error());
 }
 
-static int request_queue(struct gpudx_queue *q, Gpudx__V1__Direction direction, char *url,
-			 const struct gpudx_queue_options *o)
+static void describe_request(struct gpudx_queue *q, Gpudx__V1__Direction direction,
+			     const struct gpudx_queue_options *o)
 {
-	Gpudx__V1__OpenQueue body = GPUDX__V1__OPEN_QUEUE__INIT;
-	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
-	__attribute__((cleanup(wire_fds_close))) struct wire_fds fds = { 0 };
-	int r;
+	Gpudx__V1__OpenQueue *body = &q->request;
 
-	body.ring_version = GPUDX_DESCRIPTOR_VERSION;
-	body.direction = direction;
-	body.url = url;
-	body.memory = q->on_gpu ? GPUDX__V1__MEMORY__GPU : GPUDX__V1__MEMORY__HOST;
-	body.slots = o->slots;
-	body.max_packet = o->max_packet;
-	body.ring_bytes = o->ring_bytes;
-	body.from = o->from ? facts(o->from)->id : 0;
-	body.busy_poll = !!(o->flags & GPUDX_QUEUE_BUSY_POLL);
-	body.require_direct = !!(o->flags & GPUDX_QUEUE_REQUIRE_DIRECT);
-	request.kind_case = GPUDX__V1__REQUEST__KIND_OPEN_QUEUE;
-	request.open_queue = &body;
-
-	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_OPENED_QUEUE, &q->opened, &fds);
-	if (r < 0)
-		return r;
-	if (fds.count != 2 || !facts(q) || !q->opened->opened_queue->ring) {
-		reply_free(&q->opened);
-		q->opened = NULL;
-		return fail(last_error(), EPROTO, "the daemon sent a queue without its ring");
-	}
-	return map_ring(q, &fds);
+	gpudx__v1__open_queue__init(body);
+	body->ring_version = GPUDX_DESCRIPTOR_VERSION;
+	body->direction = direction;
+	body->url = q->url;
+	body->memory = q->on_gpu ? GPUDX__V1__MEMORY__GPU : GPUDX__V1__MEMORY__HOST;
+	body->slots = o->slots;
+	body->max_packet = o->max_packet;
+	body->ring_bytes = o->ring_bytes;
+	body->from = o->from ? facts(o->from)->id : 0;
+	body->busy_poll = !!(o->flags & GPUDX_QUEUE_BUSY_POLL);
+	body->require_direct = !!(o->flags & GPUDX_QUEUE_REQUIRE_DIRECT);
+	body->near_cpu = (uint32_t)(sched_getcpu() + 1);
+	q->from_first_id = o->from ? o->from->first_id : 0;
 }
 
-static void queue_free(struct gpudx_queue *q)
+/* Gives back all that request_queue() got, however far it came. */
+static void let_go(struct gpudx_queue *q)
 {
 	if (q->opened)
 		tenant_give_back(q->tenant, GPUDX__V1__REQUEST__KIND_CLOSE_QUEUE, facts(q)->id);
@@ -142,7 +132,49 @@ static void queue_free(struct gpudx_queue *q)
 		munmap(q->ring.header, q->opened->opened_queue->ring->size);
 	close_fd(&q->bell);
 	reply_free(&q->opened);
-	free(q);
+}
+
+static int request_queue(struct gpudx_queue *q)
+{
+	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
+	__attribute__((cleanup(wire_fds_close))) struct wire_fds fds = { 0 };
+	int r;
+
+	request.kind_case = GPUDX__V1__REQUEST__KIND_OPEN_QUEUE;
+	request.open_queue = &q->request;
+	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_OPENED_QUEUE, &q->opened, &fds);
+	if (r)
+		return r;
+	if (fds.count != 2 || !facts(q) || !q->opened->opened_queue->ring) {
+		reply_free(&q->opened);
+		return fail(last_error(), EPROTO, "the daemon sent a queue without its ring");
+	}
+	r = map_ring(q, &fds);
+	if (r) {
+		let_go(q);
+		return r;
+	}
+	if (*q->url)
+		snprintf(q->url, sizeof(q->url), "%s", facts(q)->url);
+	snprintf(q->why + q->own_why, sizeof(q->why) - q->own_why, "%s%s",
+		 q->own_why && *facts(q)->why ? "; " : "", facts(q)->why);
+	return 0;
+}
+
+static void enlist(struct gpudx_queue *q)
+{
+	pthread_mutex_lock(&q->tenant->lock);
+	list_append(&q->tenant->queues, &q->link);
+	if (q->tenant->ended)
+		queue_end(q, q->tenant->ended);
+	pthread_mutex_unlock(&q->tenant->lock);
+}
+
+static void delist(struct gpudx_queue *q)
+{
+	pthread_mutex_lock(&q->tenant->lock);
+	list_remove(&q->link);
+	pthread_mutex_unlock(&q->tenant->lock);
 }
 
 static int open_queue(struct gpudx_tenant *t, Gpudx__V1__Direction direction, const char *url,
@@ -174,21 +206,49 @@ static int open_queue(struct gpudx_tenant *t, Gpudx__V1__Direction direction, co
 				   .tenant = t,
 				   .on_gpu = r > 0,
 				   .gpu.gpu = gpu };
-	r = request_queue(q, direction, numeric, &o);
-	if (r < 0) {
-		queue_free(q);
+	memcpy(q->url, numeric, sizeof(q->url));
+	q->own_why = (size_t)snprintf(q->why, sizeof(q->why), "%s", no_gpu.message);
+	describe_request(q, direction, &o);
+	r = request_queue(q);
+	if (r) {
+		free(q);
 		return r;
 	}
-	snprintf(q->why, sizeof(q->why), "%s%s%s", no_gpu.message,
-		 *no_gpu.message && *facts(q)->why ? "; " : "", facts(q)->why);
-
-	pthread_mutex_lock(&t->lock);
-	list_append(&t->queues, &q->link);
-	if (t->ended)
-		queue_end(q, t->ended);
-	pthread_mutex_unlock(&t->lock);
+	q->first_id = facts(q)->id;
+	enlist(q);
 	*ret = q;
 	return 0;
+}
+
+int gpudx_queue_reopen(struct gpudx_queue *q)
+{
+	struct gpudx_queue old;
+	int r;
+
+	if (gpudx_sys_load32(&q->ring.header->status) != ENETRESET)
+		return fail(last_error(), EINVAL,
+			    "only a queue that ended with -ENETRESET reopens");
+	pthread_mutex_lock(&q->tenant->lock);
+	list_for_each(struct gpudx_queue, other, &q->tenant->queues, link)
+		if (other->first_id == q->from_first_id)
+			q->request.from = facts(other)->id;
+	pthread_mutex_unlock(&q->tenant->lock);
+
+	/* The old ring stays until the new one is there, so that a failure leaves a valid handle.
+	 */
+	delist(q);
+	memcpy(&old, q, sizeof(old));
+	q->opened = NULL;
+	q->ring.header = NULL;
+	q->bell = -1;
+	q->gpu = (struct gpu_ring){ .gpu = old.gpu.gpu };
+	r = request_queue(q);
+	if (r)
+		memcpy(q, &old, sizeof(old));
+	else
+		let_go(&old);
+	enlist(q);
+	return r;
 }
 
 int gpudx_rx_open(struct gpudx_tenant *tenant, const char *url,
@@ -213,10 +273,9 @@ void gpudx_queue_close(struct gpudx_queue *q)
 		queue_drain(q);
 	*last_error() = before;
 
-	pthread_mutex_lock(&q->tenant->lock);
-	list_remove(&q->link);
-	pthread_mutex_unlock(&q->tenant->lock);
-	queue_free(q);
+	delist(q);
+	let_go(q);
+	free(q);
 }
 
 int gpudx_queue_info(const struct gpudx_queue *q, struct gpudx_queue_info *info)

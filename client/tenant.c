@@ -79,6 +79,21 @@ static int say_hello(struct gpudx_tenant *t, const char *name)
 	return tenant_call(t, &request, GPUDX__V1__REPLY__KIND_WELCOME, NULL, NULL);
 }
 
+/* A restart keeps a connection only once its hello has been heard. */
+static int join(struct gpudx_tenant *t, const char *name)
+{
+	for (int tries = 1;; tries++) {
+		uint64_t start = gpudx_now();
+		int r = rpc_connect(&t->rpc, NULL, last_error());
+
+		if (r == 0)
+			r = say_hello(t, name);
+		if (r != -ECONNRESET || tries == 16 || gpudx_now() - start > 10 * GPUDX_SECOND)
+			return r;
+		rpc_close(&t->rpc);
+	}
+}
+
 int gpudx_connect(const char *name, struct gpudx_tenant **ret)
 {
 	struct gpudx_tenant *t = malloc(sizeof(*t));
@@ -91,9 +106,7 @@ int gpudx_connect(const char *name, struct gpudx_tenant **ret)
 	list_init(&t->queues);
 	list_init(&t->regions);
 
-	r = rpc_connect(&t->rpc, NULL, last_error());
-	if (r == 0)
-		r = say_hello(t, name ? name : program_invocation_short_name);
+	r = join(t, name ? name : program_invocation_short_name);
 	if (r == 0)
 		r = start_watcher(t);
 	if (r < 0) {

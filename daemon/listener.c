@@ -13,7 +13,7 @@
 struct listener {
 	struct daemon *daemon;
 	int fd;
-	struct sockaddr_un address;
+	struct sockaddr_un address; /* empty unless it is ours to remove */
 	uv_poll_t readable;
 	uv_timer_t retry;
 	unsigned open_handles;
@@ -41,6 +41,8 @@ static int clear_the_way(const struct sockaddr_un *address, struct error *error)
 	const char *path = address->sun_path;
 	struct stat st;
 
+	if (probe < 0)
+		return fail_errno(error, "cannot make a socket");
 	if (lstat(path, &st) < 0)
 		return 0;
 	if (!S_ISSOCK(st.st_mode))
@@ -99,35 +101,54 @@ static void on_readable(uv_poll_t *handle, int status, int events)
 		tenant_accept(l->daemon, fd);
 	} else if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
 		/* The connection stays pending, and would wake us without pause. */
-		log_limited(LOG_WARNING, "cannot accept a connection: %s", strerror(errno));
+		log_limited(LOG_WARNING, NULL, "cannot accept a connection: %s", strerror(errno));
 		uv_poll_stop(&l->readable);
 		uv_timer_start(&l->retry, on_retry, RETRY_MS, 0);
 	}
 }
 
+/* systemd's socket, else the last daemon's, else a new one. */
+static int find_socket(struct listener *l, const char *path, struct error *error)
+{
+	char fallback[SOCKET_PATH_ROOM + 16];
+	autoclose int fd = fdstore_take_activated();
+	struct kept kept = { 0 };
+
+	if (fd < 0)
+		fd = fdstore_take(&kept, KEPT_LISTENER, 1);
+	if (fd >= 0)
+		return take_fd(&fd);
+
+	if (!path)
+		path = getenv("GPUDX_SOCKET");
+	if (!path || !*path) {
+		if (default_path(fallback, error) < 0)
+			return error_result(error);
+		path = fallback;
+	}
+	fd = listen_at(path, &l->address, error);
+	if (fd < 0 || fdstore_put(&kept, KEPT_LISTENER, 1, fd, error) < 0)
+		return error_result(error);
+	if (kept.kind)
+		l->address.sun_path[0] = '\0';
+	log_line(LOG_INFO, "listening at %s", path);
+	return take_fd(&fd);
+}
+
 int listener_start(struct daemon *daemon, const char *path, struct error *error)
 {
 	autofree struct listener *l = calloc(1, sizeof(*l));
-	char fallback[SOCKET_PATH_ROOM + 16];
 	int r;
 
 	if (!l)
 		return fail_errno(error, "cannot listen");
-	if (!path)
-		path = getenv("GPUDX_SOCKET");
-	if (!path || !*path) {
-		r = default_path(fallback, error);
-		if (r < 0)
-			return r;
-		path = fallback;
-	}
-	l->fd = listen_at(path, &l->address, error);
+	l->fd = find_socket(l, path, error);
 	if (l->fd < 0)
 		return l->fd;
 	r = uv_poll_init(&daemon->loop, &l->readable, l->fd);
 	if (r < 0) {
 		close(l->fd);
-		return fail(error, -r, "cannot watch %s: %s", path, uv_strerror(r));
+		return fail(error, -r, "cannot watch the control socket: %s", uv_strerror(r));
 	}
 
 	uv_timer_init(&daemon->loop, &l->retry);
@@ -135,7 +156,6 @@ int listener_start(struct daemon *daemon, const char *path, struct error *error)
 	l->readable.data = l->retry.data = l;
 	l->open_handles = 2;
 	on_retry(&l->retry);
-	log_line(LOG_INFO, "listening at %s", path);
 	daemon->listener = l;
 	l = NULL;
 	return 0;
@@ -155,7 +175,8 @@ void listener_stop(struct daemon *daemon)
 
 	if (!l)
 		return;
-	unlink(l->address.sun_path);
+	if (*l->address.sun_path)
+		unlink(l->address.sun_path);
 	uv_close((uv_handle_t *)&l->readable, on_closed);
 	uv_close((uv_handle_t *)&l->retry, on_closed);
 	close(l->fd);

@@ -3,10 +3,10 @@
 
 #include "daemon/daemon.h"
 
-/* Listens at `path`, or, given NULL, at $GPUDX_SOCKET or this user's default place. */
+/* Takes a socket that was passed in; else listens at `path`, $GPUDX_SOCKET or the default place. */
 int listener_start(struct daemon *daemon, const char *path, struct error *error);
 
-/* Removes the socket. Harmless if it never started. */
+/* Removes the socket, unless systemd holds it. Harmless if it never started. */
 void listener_stop(struct daemon *daemon);
 
 /*

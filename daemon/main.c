@@ -1,6 +1,5 @@
 /* gpudxd: options, start-up and shutdown. */
 #include <getopt.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -8,16 +7,18 @@
 #include "daemon/listener.h"
 #include "daemon/log.h"
 #include "daemon/metrics.h"
-#include "daemon/tenant.h"
-#include "daemon/worker.h"
+#include "daemon/reload.h"
+#include "daemon/service.h"
 
 #define EXIT_USAGE 2
-#define DEFAULT_MAX_WORKERS 16
 
 static const char usage[] =
 	"Usage: gpudxd [OPTION...]\n"
 	"Owns the devices, and serves packet queues and memory to tenants.\n"
 	"\n"
+	"  --config FILE           devices, workers and policy; SIGHUP rereads it. Without\n"
+	"                          one, only root and this user are served\n"
+	"  --check                 check the configuration, and exit\n"
 	"  --socket PATH           listen here; default $GPUDX_SOCKET, else\n"
 	"                          /run/gpudx/gpudxd.sock for root, and\n"
 	"                          $XDG_RUNTIME_DIR/gpudx/gpudxd.sock for others\n"
@@ -26,14 +27,17 @@ static const char usage[] =
 	"  --help, --version\n";
 
 struct options {
-	const char *socket, *metrics;
+	const char *config, *socket, *metrics;
 	uint64_t workers;
+	bool check;
 };
 
 /* Returns -1 to go on, or an exit status. */
 static int parse_options(int argc, char **argv, struct options *o)
 {
 	static const struct option known[] = {
+		{ "config", required_argument, NULL, 'c' },
+		{ "check", no_argument, NULL, 'k' },
 		{ "socket", required_argument, NULL, 's' },
 		{ "metrics", required_argument, NULL, 'm' },
 		{ "workers", required_argument, NULL, 'w' },
@@ -45,6 +49,12 @@ static int parse_options(int argc, char **argv, struct options *o)
 
 	while ((option = getopt_long(argc, argv, "h", known, NULL)) != -1) {
 		switch (option) {
+		case 'c':
+			o->config = optarg;
+			break;
+		case 'k':
+			o->check = true;
+			break;
 		case 's':
 			o->socket = optarg;
 			break;
@@ -52,9 +62,9 @@ static int parse_options(int argc, char **argv, struct options *o)
 			o->metrics = optarg;
 			break;
 		case 'w':
-			if (text_to_number(optarg, MAX_WORKERS, &o->workers) && o->workers)
+			if (text_to_number(optarg, CONFIG_MAX_WORKERS, &o->workers) && o->workers)
 				break;
-			log_line(LOG_ERR, "--workers is from 1 to %d, not '%s'", MAX_WORKERS,
+			log_line(LOG_ERR, "--workers is from 1 to %d, not '%s'", CONFIG_MAX_WORKERS,
 				 optarg);
 			return EXIT_USAGE;
 		case 'h':
@@ -72,65 +82,97 @@ static int parse_options(int argc, char **argv, struct options *o)
 		log_line(LOG_ERR, "unexpected argument '%s': try 'gpudxd --help'", argv[optind]);
 		return EXIT_USAGE;
 	}
+	if (o->check && !o->config) {
+		log_line(LOG_ERR, "--check needs --config FILE");
+		return EXIT_USAGE;
+	}
 	return -1;
 }
 
-static unsigned default_workers(void)
+static int configure(struct daemon *daemon, const char *path, struct error *error)
 {
-	cpu_set_t cpus;
+	if (path && reload_read(path, &daemon->config, error) < 0)
+		return error_result(error);
+	if (!path)
+		daemon->config = config_default();
+	daemon->first_config = daemon->config;
+	return daemon->config ? 0 : fail(error, ENOMEM, "out of memory");
+}
 
-	if (sched_getaffinity(0, sizeof(cpus), &cpus) < 0)
-		return DEFAULT_MAX_WORKERS;
-	return (unsigned)MIN(MAX(CPU_COUNT(&cpus) / 2, 1), DEFAULT_MAX_WORKERS);
+static int check(struct daemon *daemon, const char *path)
+{
+	struct error error;
+
+	if (configure(daemon, path, &error) < 0 || devices_check(daemon, &error) < 0) {
+		log_line(LOG_ERR, "%s", error.message);
+		return EXIT_FAILURE;
+	}
+	printf("%s: ok\n", path);
+	return EXIT_SUCCESS;
 }
 
 static int start(struct daemon *daemon, const struct options *o, struct error *error)
 {
-	unsigned workers = o->workers ? (unsigned)o->workers : default_workers();
+	const char *metrics = o->metrics;
+	char text[ADDRESS_TEXT_ROOM];
 	struct rlimit files;
-	int r = 0;
+	int r;
 
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
 		files.rlim_cur = files.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
-	for (const struct driver *const *driver = drivers; *driver; driver++) {
-		struct device_slot *slot = &daemon->devices[daemon->device_count];
+	r = fdstore_init(error);
+	if (!r)
+		r = configure(daemon, o->config, error);
+	if (r)
+		return r;
+	if (!metrics && daemon->config->has_metrics)
+		metrics = address_format(&daemon->config->metrics, text);
 
-		if (!(*driver)->default_device)
-			continue;
-		slot->device.driver = *driver;
-		(*driver)->default_device(&slot->device);
-		list_init(&slot->closing);
-		daemon->device_count++;
-	}
-
-	for (; r == 0 && daemon->worker_count < workers; daemon->worker_count++)
-		r = worker_start(daemon->worker_count,
-				 &daemon->workers[daemon->worker_count].worker, error);
-	if (r == 0 && o->metrics)
-		r = metrics_start(daemon, o->metrics, error);
-	return r < 0 ? r : listener_start(daemon, o->socket, error);
+	/* All that can fail comes before the tenants, who then wait in the store for a better
+	 * start. */
+	r = devices_start(daemon, (unsigned)o->workers, error);
+	if (!r && metrics)
+		r = metrics_start(daemon, metrics, error);
+	if (!r)
+		r = restore_daemon(daemon, error);
+	if (!r)
+		r = listener_start(daemon, o->socket, error);
+	if (r)
+		return r;
+	restore_tenants(daemon);
+	service_start(daemon);
+	return 0;
 }
 
+/* A restart looks like a stop. With a store, tenants stay; if none follows, systemd hangs up. */
 static void stop(struct daemon *daemon)
 {
+	service_stopping();
 	listener_stop(daemon);
 	metrics_stop(daemon);
-	list_for_each(struct tenant, t, &daemon->connections, connection_link)
-		tenant_drop(t, ESHUTDOWN, "the daemon was stopped");
+	daemon->leaving = true;
+	list_for_each(struct tenant, t, &daemon->connections, connection_link) {
+		if (fdstore_enabled())
+			uv_poll_stop(&t->readable);
+		else
+			tenant_drop(t, ESHUTDOWN, "the daemon was stopped");
+	}
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
-	(void)number;
-	stop(handle->data);
+	if (number == SIGHUP)
+		reload_start(handle->data, NULL);
+	else
+		stop(handle->data);
 }
 
 int main(int argc, char **argv)
 {
-	static const int stop_signals[] = { SIGINT, SIGTERM };
-	static uv_signal_t handlers[ARRAY_SIZE(stop_signals)];
+	static const int signals[] = { SIGHUP, SIGINT, SIGTERM };
+	static uv_signal_t handlers[ARRAY_SIZE(signals)];
 	static struct daemon daemon;
 	struct options options = { 0 };
 	struct error error;
@@ -138,6 +180,10 @@ int main(int argc, char **argv)
 
 	if (r >= 0)
 		return r;
+	log_init();
+	if (options.check)
+		return check(&daemon, options.config);
+
 	signal(SIGPIPE, SIG_IGN);
 	r = uv_loop_init(&daemon.loop);
 	if (r < 0) {
@@ -145,13 +191,15 @@ int main(int argc, char **argv)
 		return EXIT_FAILURE;
 	}
 	daemon.started = gpudx_now();
+	daemon.start_time = time(NULL);
+	list_init(&daemon.users);
 	list_init(&daemon.connections);
 	list_init(&daemon.tenants);
 	list_init(&daemon.queues);
 	for (size_t i = 0; i < ARRAY_SIZE(handlers); i++) {
 		uv_signal_init(&daemon.loop, &handlers[i]);
 		handlers[i].data = &daemon;
-		uv_signal_start(&handlers[i], on_signal, stop_signals[i]);
+		uv_signal_start(&handlers[i], on_signal, signals[i]);
 		uv_unref((uv_handle_t *)&handlers[i]);
 	}
 
@@ -160,9 +208,8 @@ int main(int argc, char **argv)
 		log_line(LOG_ERR, "%s", error.message);
 		stop(&daemon);
 	}
-	/* It returns once stop() has run and the last tenant is gone. */
+	/* It returns once stop() has run and the last request has its reply. */
 	uv_run(&daemon.loop, UV_RUN_DEFAULT);
-	for (unsigned i = 0; i < daemon.worker_count; i++)
-		worker_stop(daemon.workers[i].worker);
+	devices_stop(&daemon);
 	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,19 +1,41 @@
 subdir('config')
 
-executable(
-  'gpudxd',
+state_messages = custom_target(
+  input: 'state.proto',
+  output: ['state.pb-c.c', 'state.pb-c.h'],
+  command: [protoc, '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@'],
+)
+
+# All but main(), for the fuzzers too.
+daemon_sources = [state_messages] + files(
+  'devices.c',
+  'fdstore.c',
   'gpu.c',
   'listener.c',
   'log.c',
-  'main.c',
   'metrics_http.c',
   'metrics_text.c',
   'queue.c',
+  'queue_run.c',
+  'quota.c',
+  'record.c',
   'region.c',
+  'reload.c',
   'reports.c',
   'requests.c',
+  'restore.c',
+  'service.c',
   'tenant.c',
+  'user.c',
   'worker.c',
-  dependencies: [drivers, proto, dependency('libuv'), dependency('libmicrohttpd')],
-  install: true,
 )
+daemon_dependencies = [
+  config,
+  drivers,
+  proto,
+  dependency('libmicrohttpd'),
+  dependency('libsystemd', version: '>= 246'),
+  dependency('libuv'),
+]
+
+executable('gpudxd', 'main.c', daemon_sources, dependencies: daemon_dependencies, install: true)

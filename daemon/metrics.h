@@ -14,4 +14,6 @@ void metrics_stop(struct daemon *daemon);
 /* ADDRESS:PORT with the port that was picked, or "". */
 const char *metrics_address(const struct daemon *daemon);
 
+void metrics_note_request(struct daemon *daemon, uint64_t ns);
+
 void metrics_write(struct daemon *daemon, FILE *out);

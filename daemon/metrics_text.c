@@ -5,6 +5,22 @@
 #include "daemon/queue.h"
 #include "daemon/tenant.h"
 
+/* The oldest this many get series of their own, so that a scrape's size has a bound. */
+#define MOST_TENANTS 1000
+#define MOST_QUEUES 2000
+
+static const uint64_t latency_bounds_us[LATENCY_BUCKETS] = { 10,   30,    100,   300,    1000,
+							     3000, 10000, 30000, 300000, 3000000 };
+
+/* What one scrape shows. */
+struct scrape {
+	struct daemon *daemon;
+	FILE *out;
+	struct tenant *tenants[MOST_TENANTS];
+	struct queue *queues[MOST_QUEUES];
+	unsigned tenant_count, queue_count, all_tenants, all_queues;
+};
+
 enum counter_kind {
 	PACKETS,
 	BYTES,
@@ -50,7 +66,8 @@ static void write_counter(FILE *out, const char *scope, enum counter_kind kind, 
 		return;
 	}
 	for (int cause = 0; cause < DROP_CAUSES; cause++)
-		if (drop_name(direction, cause))
+		if (drop_name(direction, cause) &&
+		    (cause != DROP_CLOSED || strcmp(scope, "queue_") != 0))
 			fprintf(out, "gpudx_%s%s{%s,direction=\"%s\",cause=\"%s\"} %" PRIu64 "\n",
 				scope, name, labels, direction_name(direction),
 				drop_name(direction, cause), counter_read(&counters->drops[cause]));
@@ -60,7 +77,7 @@ static void add_queues(struct counters *sum, struct list *queues, const struct d
 		       enum direction direction)
 {
 	list_for_each(struct queue, q, queues, link)
-		if (q->device == device && queue_ring(q)->geometry.direction == direction)
+		if (q->device == device && queue_direction(q) == direction)
 			counters_add(sum, &queue_ring(q)->counters);
 }
 
@@ -82,45 +99,175 @@ static void write_devices(struct daemon *daemon, FILE *out, enum counter_kind ki
 	}
 }
 
-static void write_queues(struct daemon *daemon, FILE *out, enum counter_kind kind)
+static void write_tenants(const struct scrape *s, enum counter_kind kind)
 {
-	heading(out, "queue_", counter_kinds[kind].name, "counter", counter_kinds[kind].help);
-	list_for_each(struct queue, q, &daemon->queues, link) {
+	heading(s->out, "tenant_", counter_kinds[kind].name, "counter", counter_kinds[kind].help);
+	for (unsigned i = 0; i < s->tenant_count; i++) {
+		struct tenant *t = s->tenants[i];
+		struct counters sums[2] = { t->live->closed[RX], t->live->closed[TX] };
 		char labels[64];
 
-		snprintf(labels, sizeof(labels), "tenant=\"%" PRIu64 "\",queue=\"%" PRIu64 "\"",
-			 q->tenant->id, q->id);
-		write_counter(out, "queue_", kind, labels, queue_ring(q)->geometry.direction,
-			      &queue_ring(q)->counters);
+		list_for_each(struct queue, q, &t->queues, tenant_link)
+			counters_add(&sums[queue_direction(q)], &queue_ring(q)->counters);
+		snprintf(labels, sizeof(labels), "tenant=\"%" PRIu64 "\"", t->id);
+		write_counter(s->out, "tenant_", kind, labels, RX, &sums[RX]);
+		write_counter(s->out, "tenant_", kind, labels, TX, &sums[TX]);
 	}
+}
+
+static const char *labels_of(const struct queue *q, char labels[64])
+{
+	snprintf(labels, 64, "tenant=\"%" PRIu64 "\",queue=\"%" PRIu64 "\"", q->tenant->id, q->id);
+	return labels;
+}
+
+static void write_queues(const struct scrape *s, enum counter_kind kind)
+{
+	char labels[64];
+
+	heading(s->out, "queue_", counter_kinds[kind].name, "counter", counter_kinds[kind].help);
+	for (unsigned i = 0; i < s->queue_count; i++)
+		write_counter(s->out, "queue_", kind, labels_of(s->queues[i], labels),
+			      queue_direction(s->queues[i]), &queue_ring(s->queues[i])->counters);
+}
+
+static uint32_t has_ended(const struct ring *ring)
+{
+	return __atomic_load_n(&CONTAINER_OF(ring, struct task, channel.ring)->ended,
+			       __ATOMIC_RELAXED) != 0;
+}
+
+static void write_queue_gauge(const struct scrape *s, const char *name, const char *help,
+			      uint32_t (*value)(const struct ring *))
+{
+	char labels[64];
+
+	heading(s->out, "queue_", name, "gauge", help);
+	for (unsigned i = 0; i < s->queue_count; i++)
+		fprintf(s->out, "gpudx_queue_%s{%s,direction=\"%s\"} %u\n", name,
+			labels_of(s->queues[i], labels),
+			direction_name(queue_direction(s->queues[i])),
+			value(queue_ring(s->queues[i])));
+}
+
+static void write_tenant_gauges(const struct scrape *s)
+{
+	heading(s->out, "tenant_", "info", "gauge", "Each tenant's name and user.");
+	for (unsigned i = 0; i < s->tenant_count; i++) {
+		fprintf(s->out, "gpudx_tenant_info{tenant=\"%" PRIu64 "\",uid=\"%u\",name=",
+			s->tenants[i]->id, s->tenants[i]->peer.uid);
+		quoted(s->out, s->tenants[i]->name);
+		fputs("} 1\n", s->out);
+	}
+	heading(s->out, "tenant_", "memory_bytes", "gauge",
+		"Rings and regions that a tenant holds.");
+	for (unsigned i = 0; i < s->tenant_count; i++)
+		for (enum rule rule = RULE_HOST_MEMORY; rule <= RULE_GPU_MEMORY; rule++)
+			fprintf(s->out,
+				"gpudx_tenant_memory_bytes{tenant=\"%" PRIu64
+				"\",memory=\"%s\"} %" PRIu64 "\n",
+				s->tenants[i]->id, rule == RULE_HOST_MEMORY ? "host" : "gpu",
+				s->tenants[i]->used[rule]);
+}
+
+static void write_workers(const struct daemon *daemon, FILE *out)
+{
+	heading(out, "worker_", "busy_seconds_total", "counter", "Time spent moving packets.");
+	for (unsigned i = 0; i < daemon->worker_count; i++)
+		fprintf(out, "gpudx_worker_busy_seconds_total{worker=\"%u\"} %.6f\n", i,
+			(double)worker_busy_ns(daemon->workers[i].worker) / 1e9);
+	heading(out, "worker_", "queues", "gauge", "Queues that a worker serves.");
+	for (unsigned i = 0; i < daemon->worker_count; i++)
+		fprintf(out, "gpudx_worker_queues{worker=\"%u\"} %u\n", i,
+			daemon->workers[i].queues);
+}
+
+void metrics_note_request(struct daemon *daemon, uint64_t ns)
+{
+	int bucket = 0;
+
+	while (bucket < LATENCY_BUCKETS && ns > latency_bounds_us[bucket] * 1000)
+		bucket++;
+	daemon->stats.requests[bucket]++;
+	daemon->stats.request_ns += ns;
+}
+
+static void write_control(const struct daemon_stats *stats, FILE *out)
+{
+	const char *name = "control_request_duration_seconds";
+	uint64_t count = 0;
+
+	heading(out, "", name, "histogram", "From reading a control request to replying.");
+	for (int i = 0; i < LATENCY_BUCKETS; i++) {
+		count += stats->requests[i];
+		fprintf(out, "gpudx_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name,
+			(double)latency_bounds_us[i] / 1e6, count);
+	}
+	count += stats->requests[LATENCY_BUCKETS];
+	fprintf(out, "gpudx_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
+	fprintf(out, "gpudx_%s_sum %.6f\n", name, (double)stats->request_ns / 1e9);
+	fprintf(out, "gpudx_%s_count %" PRIu64 "\n", name, count);
+
+	heading(out, "", "refusals_total", "counter",
+		"Connections and requests that policy refused.");
+	for (enum rule rule = 0; rule < RULES; rule++)
+		if (rule != RULE_SEND_RATE) /* it delays, and refuses nothing */
+			fprintf(out, "gpudx_refusals_total{rule=\"%s\"} %" PRIu64 "\n",
+				rule_names[rule], stats->refusals[rule]);
+}
+
+static void gauge(FILE *out, const char *name, const char *help, uint64_t value)
+{
+	heading(out, "", name, "gauge", help);
+	fprintf(out, "gpudx_%s %" PRIu64 "\n", name, value);
+}
+
+static void write_daemon(const struct scrape *s)
+{
+	const struct daemon_stats *stats = &s->daemon->stats;
+	FILE *out = s->out;
+
+	heading(out, "", "build_info", "gauge", "The daemon's version.");
+	fputs("gpudx_build_info{version=\"" GPUDX_VERSION "\"} 1\n", out);
+	gauge(out, "start_time_seconds", "When the daemon started.",
+	      (uint64_t)s->daemon->start_time);
+	gauge(out, "tenants", "Connected tenants.", s->all_tenants);
+	gauge(out, "queues", "Open queues.", s->all_queues);
+	gauge(out, "config_last_reload_successful",
+	      "0 while the file on disk is one that was refused.", !stats->reload_failed);
+	heading(out, "", "restart_queues", "gauge", "What became of the last daemon's queues.");
+	fprintf(out, "gpudx_restart_queues{outcome=\"resumed\"} %" PRIu64 "\n",
+		stats->queues_resumed);
+	fprintf(out, "gpudx_restart_queues{outcome=\"ended\"} %" PRIu64 "\n", stats->queues_ended);
+	heading(out, "", "omitted", "gauge", "Tenants and queues past the limit on series.");
+	fprintf(out, "gpudx_omitted{kind=\"tenant\"} %u\n", s->all_tenants - s->tenant_count);
+	fprintf(out, "gpudx_omitted{kind=\"queue\"} %u\n", s->all_queues - s->queue_count);
 }
 
 void metrics_write(struct daemon *daemon, FILE *out)
 {
-	unsigned tenants = 0, queues = 0;
+	struct scrape s = { .daemon = daemon, .out = out };
 
-	heading(out, "", "build_info", "gauge", "The daemon's version.");
-	fputs("gpudx_build_info{version=\"" GPUDX_VERSION "\"} 1\n", out);
-
-	heading(out, "tenant_", "info", "gauge", "Each tenant's name and user.");
-	list_for_each(struct tenant, t, &daemon->tenants, link) {
-		fprintf(out, "gpudx_tenant_info{tenant=\"%" PRIu64 "\",uid=\"%u\",name=", t->id,
-			t->peer.uid);
-		quoted(out, t->name);
-		fputs("} 1\n", out);
-		tenants++;
-	}
+	list_for_each(struct tenant, t, &daemon->tenants, link)
+		if (s.all_tenants++ < MOST_TENANTS)
+			s.tenants[s.tenant_count++] = t;
 	list_for_each(struct queue, q, &daemon->queues, link) {
 		queue_refresh(q);
-		queues++;
+		if (s.all_queues++ < MOST_QUEUES)
+			s.queues[s.queue_count++] = q;
 	}
-	heading(out, "", "tenants", "gauge", "Connected tenants.");
-	fprintf(out, "gpudx_tenants %u\n", tenants);
-	heading(out, "", "queues", "gauge", "Open queues.");
-	fprintf(out, "gpudx_queues %u\n", queues);
 
+	write_daemon(&s);
+	write_control(&daemon->stats, out);
+	write_workers(daemon, out);
+	write_tenant_gauges(&s);
+	write_queue_gauge(&s, "slots", "Packets that the ring can hold.", ring_slots);
+	write_queue_gauge(&s, "used_slots", "Packets that the ring holds.", ring_used);
+	write_queue_gauge(&s, "ended", "1 once a fault or a new policy has ended the queue.",
+			  has_ended);
 	for (enum counter_kind kind = PACKETS; kind <= DROPS; kind++) {
 		write_devices(daemon, out, kind);
-		write_queues(daemon, out, kind);
+		write_tenants(&s, kind);
+		write_queues(&s, kind);
 	}
 }

@@ -1,41 +1,105 @@
+/* What the control thread knows of a queue: where it belongs, what it costs, and who allows it. */
 #include "daemon/queue.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
-#include "common/shm.h"
-#include "daemon/listener.h"
+#include "daemon/user.h"
 
-static int pick_device(struct daemon *daemon, struct queue *q, struct error *error)
+#define MAX_QUEUES 1024 /* a tenant */
+
+static struct queue *allocate(struct tenant *t, uint64_t serial, const char *url,
+			      struct error *error)
 {
-	for (unsigned i = 0; q->url && !q->device && i < daemon->device_count; i++)
-		if (strcmp(daemon->devices[i].device.driver->scheme, q->url->scheme) == 0)
-			q->device = &daemon->devices[i];
-	if (q->url && !q->device)
-		return fail(error, EPROTONOSUPPORT,
-			    "no device serves %s:// URLs: try udp://, or see 'gpudxctl devices'",
-			    q->url->scheme);
-	if (q->from && q->device && q->device != q->from->device)
-		return fail(error, EINVAL, "`from` is a queue of another device");
-	if (q->from)
-		q->device = q->from->device;
+	/* Whole cache lines, so that no two workers write to one. */
+	struct queue *q = aligned_alloc(128, round_up(sizeof(*q), 128));
+	struct url *parsed = *url ? malloc(sizeof(*parsed)) : NULL;
+	struct error unused;
+
+	if (!q || (*url && !parsed)) {
+		error_set(error, ENOMEM, "the daemon is out of memory");
+	} else if (!parsed || url_parse(url, parsed, error) == 0) {
+		*q = (struct queue){ .task.pace = &t->user->pace,
+				     .serial = serial,
+				     .tenant = t,
+				     .has_url = parsed,
+				     .memfd = -1,
+				     .bell = -1,
+				     .tenant_bell = -1,
+				     .url = parsed };
+		q->has_address = parsed && url_address(parsed, &q->address, &unused) == 0;
+		list_init(&q->link);
+		list_init(&q->tenant_link);
+		return q;
+	}
+	free(parsed);
+	free(q);
+	return NULL;
+}
+
+static void discard(struct queue *q)
+{
+	free(q->refusal);
+	free(q->url);
+	free(q);
+}
+
+static int judge(struct queue *q, struct error *error)
+{
+	struct tenant *t = q->tenant;
+	const struct policy *policy = &t->policy;
+	int r = tenant_judged(t, RULE_DEVICES,
+			      policy_check_device(policy, q->device->device.name, error), error);
+
+	if (r || !q->has_address)
+		return r;
+	if (queue_direction(q) == RX)
+		return tenant_judged(t, RULE_PORTS,
+				     policy_check_port(policy, q->address.port, error), error);
+	return tenant_judged(t, RULE_DESTINATIONS,
+			     policy_check_destination(policy, &q->address, error), error);
+}
+
+static uint64_t send_rate(const struct queue *q)
+{
+	uint64_t rate = q->tenant->policy.rules.limit[RULE_SEND_RATE];
+
+	return queue_direction(q) == TX && rate != UNLIMITED ? rate : 0;
+}
+
+static struct share *sibling_share(const struct queue *q)
+{
+	list_for_each(struct queue, other, &q->tenant->queues, tenant_link)
+		if (other != q && other->worker == q->worker)
+			return other->task.share;
+	return NULL;
+}
+
+/* Gives it a worker and charges for it. From here on it takes queue_free(). */
+static int settle(struct queue *q, struct error *error)
+{
+	struct tenant *t = q->tenant;
+
+	/* Requests and their answers on one core: the answer finds its worker awake. */
+	q->worker = q->from ? q->from->worker : device_worker(t->daemon, q->device, q->near_cpu);
+	q->task.share = sibling_share(q);
+	if (!q->task.share) {
+		q->task.share = aligned_alloc(128, round_up(sizeof(struct share), 128));
+		if (!q->task.share)
+			return fail(error, ENOMEM, "the daemon is out of memory");
+		*q->task.share = (struct share){ 0 };
+	}
+	q->task.poll = q->device->device.driver->poll[queue_direction(q)];
+	q->task.channel.destinations = t->policy.rules.destinations;
+	q->task.send_rate = send_rate(q);
+	q->worker->queues++;
+	q->device->queues++;
+	tenant_charge(t, RULE_QUEUES, 1);
+	tenant_charge(t, RULE_HOST_MEMORY, (int64_t)queue_ring(q)->geometry.size);
 	return 0;
 }
 
-static struct worker_slot *pick_worker(struct daemon *daemon, const struct queue *q)
-{
-	struct worker_slot *best = &daemon->workers[0];
-
-	/* Requests and their answers on one core: the answer finds its worker awake. */
-	if (q->from)
-		return q->from->worker;
-	for (unsigned i = 1; i < daemon->worker_count; i++)
-		if (daemon->workers[i].queues < best->queues)
-			best = &daemon->workers[i];
-	return best;
-}
-
-static int check(const Gpudx__V1__OpenQueue *request, struct queue *from, struct error *error)
+static int check_request(const Gpudx__V1__OpenQueue *request, const struct queue *from,
+			 struct error *error)
 {
 	if (request->ring_version != GPUDX_DESCRIPTOR_VERSION)
 		return fail(error, EPROTONOSUPPORT,
@@ -44,120 +108,151 @@ static int check(const Gpudx__V1__OpenQueue *request, struct queue *from, struct
 	if ((unsigned)request->direction > GPUDX__V1__DIRECTION__TX ||
 	    (unsigned)request->memory > GPUDX__V1__MEMORY__GPU)
 		return fail(error, EINVAL, "unknown direction or kind of memory");
-	if (from && (request->direction != GPUDX__V1__DIRECTION__TX ||
-		     queue_ring(from)->geometry.direction != RX))
+	if (from && (request->direction != GPUDX__V1__DIRECTION__TX || queue_direction(from) != RX))
 		return fail(error, EINVAL, "`from` is for a tx queue, and names an rx queue");
 	if (!from && !*request->url)
 		return fail(error, EINVAL, "a queue needs a URL, such as udp://127.0.0.1:4991");
 	return 0;
 }
 
-int queue_new(struct daemon *daemon, const Gpudx__V1__OpenQueue *request, struct queue *from,
-	      struct queue **ret, struct error *error)
+static int admit(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error)
 {
 	enum direction direction = request->direction == GPUDX__V1__DIRECTION__RX ? RX : TX;
-	/* Whole cache lines, so that no two workers write to one. */
-	autofree struct queue *q = aligned_alloc(128, round_up(sizeof(*q), 128));
-	autofree struct url *url = malloc(sizeof(*url));
-	int r = check(request, from, error);
+	struct ring_geometry *geometry = &queue_ring(q)->geometry;
+	struct tenant *t = q->tenant;
+	int r;
 
-	if (r < 0)
+	q->device = q->from ? q->from->device : device_for(t->daemon, q->url, direction);
+	if (q->url && (!q->device || strcmp(q->url->scheme, q->device->device.driver->scheme) != 0))
+		return fail(error, EPROTONOSUPPORT,
+			    "no device serves %s:// URLs: try udp://, or see 'gpudxctl devices'",
+			    q->url->scheme);
+	if (t->used[RULE_QUEUES] >= MAX_QUEUES)
+		return fail(error, EDQUOT, "a tenant has at most %d queues", MAX_QUEUES);
+
+	r = ring_plan(geometry, direction, request->slots, request->max_packet, request->ring_bytes,
+		      error);
+	if (!r)
+		r = judge(q, error);
+	if (!r)
+		r = tenant_may_take(t, RULE_QUEUES, 1, error);
+	if (!r)
+		r = tenant_may_take(t, RULE_HOST_MEMORY, geometry->size, error);
+	return r ? r : settle(q, error);
+}
+
+int queue_new(struct tenant *t, struct queue *from, struct queue **ret, struct error *error)
+{
+	const Gpudx__V1__OpenQueue *request = t->request->open_queue;
+	struct queue *q;
+	int r = check_request(request, from, error);
+
+	if (r)
 		return r;
-	if (!q || !url)
-		return fail(error, ENOMEM, "the daemon is out of memory");
-	*q = (struct queue){ .task.busy_poll = request->busy_poll,
-			     .task.silent = request->memory == GPUDX__V1__MEMORY__GPU,
-			     .require_direct = request->require_direct,
-			     .memfd = -1,
-			     .bell = -1,
-			     .tenant_bell = -1,
-			     .url = *request->url ? url : NULL,
-			     .from = from };
-
-	r = q->url ? url_parse(request->url, q->url, error) : 0;
-	if (r == 0)
-		r = pick_device(daemon, q, error);
-	if (r == 0)
-		r = ring_plan(&queue_ring(q)->geometry, direction, request->slots,
-			      request->max_packet, request->ring_bytes, error);
-	if (r < 0)
+	q = allocate(t, t->request->serial, request->url, error);
+	if (!q)
+		return error_result(error);
+	q->task.busy_poll = request->busy_poll;
+	q->task.silent = request->memory == GPUDX__V1__MEMORY__GPU;
+	q->near_cpu = request->near_cpu;
+	q->require_direct = request->require_direct;
+	q->from = from;
+	r = admit(q, request, error);
+	if (r) {
+		discard(q);
 		return r;
-
-	q->task.poll = q->device->device.driver->poll[direction];
-	q->worker = pick_worker(daemon, q);
-	q->worker->queues++;
-	q->device->queues++;
-	list_init(&q->link);
-	list_init(&q->tenant_link);
-	if (q->url)
-		url = NULL;
+	}
+	q->id = ++t->daemon->live->last_queue;
 	*ret = q;
-	q = NULL;
 	return 0;
 }
 
-static int make_ring(struct queue *q, struct error *error)
+static int readmit(struct queue *q, const Gpudx__State__Queue *facts, struct error *error)
 {
-	struct ring_geometry geometry = queue_ring(q)->geometry;
-	int bell[2], r;
+	struct error refusal;
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, bell) < 0)
-		return fail_errno(error, "the daemon cannot make a socket pair");
-	q->bell = bell[0];
-	q->tenant_bell = bell[1];
-	refuse_descriptors(q->bell);
+	queue_ring(q)->geometry = (struct ring_geometry){ .direction = facts->tx ? TX : RX,
+							  .slot_bits = facts->slot_bits,
+							  .stride = facts->stride,
+							  .max_packet = facts->max_packet,
+							  .words = facts->words,
+							  .meta = facts->meta,
+							  .done = facts->done,
+							  .data = facts->data,
+							  .data_bytes = facts->data_bytes,
+							  .size = facts->size };
+	q->device = device_named(q->tenant->daemon, facts->device);
+	if (!q->device || strcmp(q->device->device.driver->name, facts->driver) != 0)
+		return fail(error, ENODEV, "the device '%s' is gone", facts->device);
+	if (!q->device->device.driver->resume)
+		return fail(error, EOPNOTSUPP, "the %s driver cannot resume", facts->driver);
+	if (facts->ring_version != GPUDX_DESCRIPTOR_VERSION || (!facts->tx && !q->url))
+		return fail(error, EPROTONOSUPPORT, "its ring is of an unknown kind");
 
-	q->memfd = shm_create("gpudx-ring", geometry.size, error);
-	if (q->memfd < 0)
-		return q->memfd;
-	r = shm_map(q->memfd, geometry.size, &q->memory, error);
-	if (r < 0)
-		return r;
-	ring_init(queue_ring(q), &geometry, q->memory, q->bell);
-	return 0;
+	list_for_each(struct queue, other, &q->tenant->queues, tenant_link)
+		if (other->kept_fd && other->kept_fd->kept.id == facts->kept_id)
+			q->from = other;
+	/* The socket of an rx queue that is lost must go too, or its port could not be reopened. */
+	if (!q->from && facts->kept_id && facts->kept_id != q->id &&
+	    fdstore_next(KEPT_RING, facts->kept_id - 1) == facts->kept_id)
+		return fail(error, ENOENT, "the queue that it sends from was lost");
+	if (judge(q, &refusal) < 0) {
+		q->task.ended = EACCES;
+		q->refusal = strdup(refusal.message);
+	}
+	return settle(q, error);
 }
 
-int queue_start(struct queue *q, uid_t user, struct error *error)
+int queue_resume(struct tenant *t, uint64_t id, const Gpudx__State__Queue *facts,
+		 struct record *record, struct error *error)
 {
-	struct device *device = &q->device->device;
-	struct channel *channel = &q->task.channel;
-	autofree struct url *url = q->url;
-	struct channel_request request = { url, q->from ? &q->from->task.channel : NULL, user };
-	int r = make_ring(q, error);
+	struct queue *q = allocate(t, facts->serial, facts->url_is_own ? facts->url : "", error);
+	int r;
 
-	q->url = NULL;
-	q->from = NULL;
-	if (r == 0)
-		r = device->driver->open(device, channel, &request, error);
-	if (r < 0)
-		return r;
-
-	if (q->require_direct && !channel->direct)
-		r = fail(error, EOPNOTSUPP, "the path would be staged, not direct: %s",
-			 channel->why);
-	else
-		r = shm_populate(q->memory, channel->ring.geometry.size, error);
-	if (r < 0) {
-		device->driver->close(channel);
+	if (!q)
+		return error_result(error);
+	q->id = id;
+	q->task.busy_poll = facts->busy_poll;
+	q->task.silent = facts->gpu;
+	q->near_cpu = facts->near_cpu;
+	r = readmit(q, facts, error);
+	if (r) {
+		discard(q);
 		return r;
 	}
-	worker_attach(q->worker->worker, &q->task);
-	q->running = true;
+	q->record = *record;
+	*record = (struct record){ 0 };
+	r = queue_restart(q, facts, error);
+	if (r) {
+		queue_stop(q, ENETRESET);
+		queue_free(q);
+		return r;
+	}
+	queue_list(q);
 	return 0;
 }
 
-void queue_stop(struct queue *q, int code)
+void queue_list(struct queue *q)
 {
-	if (q->running) {
-		worker_detach(q->worker->worker, &q->task);
-		q->device->device.driver->close(&q->task.channel);
-		ring_end(queue_ring(q), code);
+	if (queue_direction(q) == RX)
+		q->address.port = q->task.channel.local.port;
+	list_insert_by_id(&q->tenant->daemon->queues, q, link);
+	list_append(&q->tenant->queues, &q->tenant_link);
+}
+
+void queue_apply_policy(struct queue *q)
+{
+	const struct destinations *allowed = &q->tenant->policy.rules.destinations;
+	struct error refusal;
+
+	if (__atomic_load_n(&q->task.ended, __ATOMIC_RELAXED))
+		return;
+	if (judge(q, &refusal) < 0) {
+		q->refusal = strdup(refusal.message);
+		worker_end(q->worker->worker, &q->task, EACCES);
+	} else if (queue_direction(q) == TX) {
+		worker_restrict(q->worker->worker, &q->task, allowed, send_rate(q));
 	}
-	if (q->memory)
-		munmap(q->memory, queue_ring(q)->geometry.size);
-	close_fd(&q->memfd);
-	close_fd(&q->bell);
-	close_fd(&q->tenant_bell);
 }
 
 void queue_refresh(struct queue *q)
@@ -175,11 +270,17 @@ void queue_unlist(struct queue *q)
 
 void queue_free(struct queue *q)
 {
-	list_remove(&q->link);
-	counters_add(&q->device->closed[queue_ring(q)->geometry.direction],
-		     &queue_ring(q)->counters);
+	const struct counters *counters = &queue_ring(q)->counters;
+
+	counters_add(&q->device->closed[queue_direction(q)], counters);
+	counters_add(&q->tenant->live->closed[queue_direction(q)], counters);
+	tenant_charge(q->tenant, RULE_QUEUES, -1);
+	tenant_charge(q->tenant, RULE_HOST_MEMORY, -(int64_t)queue_ring(q)->geometry.size);
 	q->worker->queues--;
 	q->device->queues--;
-	free(q->url);
-	free(q);
+	if (!sibling_share(q))
+		free(q->task.share);
+	list_remove(&q->link);
+	list_remove(&q->tenant_link);
+	discard(q);
 }

@@ -1,23 +1,44 @@
 /* A queue's life: a ring, a driver's channel on it, and a worker that polls that. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/tenant.h"
 #include "daemon/worker.h"
-#include "proto/gpudx.pb-c.h"
+
+/* The live part of a queue's record. */
+struct queue_live {
+	struct ring_saved ring;
+	_Alignas(64) uint8_t channel[CHANNEL_SAVED_BYTES];
+};
+
+/* A driver's descriptor in the store. Queues of one tenant may share it. */
+struct kept_fd {
+	struct kept kept;
+	unsigned references;
+};
 
 struct queue {
 	struct task task;
-	uint64_t id; /* 0 until it is listed */
+	uint64_t id;
+	uint64_t serial; /* of the request that made it */
 	struct tenant *tenant;
 	struct list link, tenant_link;
 	struct device_slot *device;
 	struct worker_slot *worker;
+	uint32_t near_cpu;
 	bool require_direct;
+	bool has_url;
+	bool has_address;
+	struct gpudx_address address; /* the URL's: what policy judges */
+	char *refusal;                /* why a reload ended it */
 
 	int memfd;
 	void *memory;
 	int bell, tenant_bell; /* the second is closed once it has been sent */
-	bool running;          /* the channel is open, and the worker has it */
+	bool opened, attached; /* the channel; the task */
+
+	struct record record;
+	struct kept kept_ring, kept_bell;
+	struct kept_fd *kept_fd;
 
 	/* Only until it has started. */
 	struct url *url;
@@ -29,21 +50,42 @@ static inline struct ring *queue_ring(struct queue *q)
 	return &q->task.channel.ring;
 }
 
-/* Checks a request, and picks a device and a worker. `from` may be NULL. */
-int queue_new(struct daemon *daemon, const Gpudx__V1__OpenQueue *request, struct queue *from,
-	      struct queue **ret, struct error *error);
+static inline enum direction queue_direction(const struct queue *q)
+{
+	return q->task.channel.ring.geometry.direction;
+}
 
-/* In the thread pool. Call queue_stop() even if this fails. */
-int queue_start(struct queue *q, uid_t user, struct error *error);
+/* queue.c: on the control thread */
 
-/* In the thread pool: stops the device, ends the tenant's waits with `code`, and unmaps. */
-void queue_stop(struct queue *q, int code);
+/* Checks the tenant's request, picks a device and a worker, and charges. `from` may be NULL. */
+int queue_new(struct tenant *tenant, struct queue *from, struct queue **ret, struct error *error);
 
-/* Brings the counters up to date. The queue must be listed. */
+/* The same from a record, which it takes over; then it resumes and lists the queue. */
+int queue_resume(struct tenant *tenant, uint64_t id, const Gpudx__State__Queue *facts,
+		 struct record *record, struct error *error);
+
+void queue_list(struct queue *q);
+
+/* Brings a listed queue into line with its tenant's policy, which may end it. */
+void queue_apply_policy(struct queue *q);
+
+/* Brings a listed queue's counters up to date. */
 void queue_refresh(struct queue *q);
 
 /* Takes it out of the daemon's list, as must be done before queue_stop(). */
 void queue_unlist(struct queue *q);
 
-/* After queue_stop(). Adds its counters to its device's. */
+/* After queue_stop(). Adds its counters to its tenant's and its device's. */
 void queue_free(struct queue *q);
+
+/* queue_run.c: these block, so they run in the thread pool, or before the loop does */
+
+/* Call queue_stop() even if one of these two fails. */
+int queue_start(struct queue *q, struct error *error);
+int queue_restart(struct queue *q, const Gpudx__State__Queue *facts, struct error *error);
+
+/* Stops the device, ends the tenant's waits with `code`, and unmaps. Follow it with a settling. */
+void queue_stop(struct queue *q, int code);
+
+/* Ends the waits on a ring that no queue has taken up. */
+void queue_abandon(uint64_t id);

@@ -5,12 +5,19 @@
 
 /* Entries a page: so few that the longest fit in one message. */
 #define PAGE_TENANTS 256
-#define PAGE_QUEUES 48
+#define PAGE_QUEUES 40
 #define MAX_GPUS 64
 
 static uint64_t seconds_since(uint64_t then)
 {
 	return (gpudx_now() - then) / GPUDX_SECOND;
+}
+
+static const char *why_ended(const struct queue *q, int code)
+{
+	if (code == EACCES)
+		return q->refusal ? q->refusal : "policy forbids it";
+	return code == EPROTO ? "the tenant damaged the ring" : "the device failed";
 }
 
 Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
@@ -50,15 +57,14 @@ Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
 		gpudx__v1__drops__init(drops);
 		drops->cause = (char *)drop_name(direction, cause);
 		drops->packets = counter_read(&ring->counters.drops[cause]);
-		if (drops->cause)
+		if (drops->cause && cause != DROP_CLOSED)
 			m->drops[m->n_drops++] = drops;
 	}
 	if (ended) {
 		m->ended = &report->ended;
 		gpudx__v1__error__init(m->ended);
 		m->ended->code = (uint32_t)ended;
-		m->ended->message =
-			ended == EPROTO ? "the tenant damaged the ring" : "the device failed";
+		m->ended->message = (char *)why_ended(q, ended);
 	}
 	return m;
 }
@@ -66,6 +72,7 @@ Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
 void report_status(struct tenant *viewer)
 {
 	Gpudx__V1__Status m = GPUDX__V1__STATUS__INIT;
+	Gpudx__V1__Worker workers[MAX_WORKERS], *list[MAX_WORKERS];
 	struct daemon *daemon = viewer->daemon;
 
 	m.version = GPUDX_VERSION;
@@ -73,14 +80,23 @@ void report_status(struct tenant *viewer)
 	m.uptime_s = seconds_since(daemon->started);
 	m.workers = daemon->worker_count;
 	m.metrics = (char *)metrics_address(daemon);
+	m.config = daemon->config->path;
+	m.workers_load = list;
+	m.n_workers_load = daemon->worker_count;
+	for (unsigned i = 0; i < daemon->worker_count; i++) {
+		gpudx__v1__worker__init(list[i] = &workers[i]);
+		workers[i].index = i;
+		workers[i].queues = daemon->workers[i].queues;
+		workers[i].busy_ns = worker_busy_ns(daemon->workers[i].worker);
+	}
 	list_for_each(struct tenant, t, &daemon->tenants, link) {
 		if (!tenant_may_manage(viewer, t))
 			continue;
 		m.tenants++;
-		m.queues += t->usage.queues;
-		m.regions += t->usage.regions;
-		m.host_bytes += t->usage.host_bytes;
-		m.gpu_bytes += t->usage.gpu_bytes;
+		m.queues += t->used[RULE_QUEUES];
+		m.regions += t->region_count;
+		m.host_bytes += t->used[RULE_HOST_MEMORY];
+		m.gpu_bytes += t->used[RULE_GPU_MEMORY];
 	}
 	tenant_reply(viewer, &REPLY(STATUS, status, &m), NULL);
 }
@@ -95,7 +111,7 @@ static int find_gpus(struct tenant *viewer)
 
 static void gpus_found(struct tenant *viewer)
 {
-	Gpudx__V1__Device entries[MAX_DEVICES + MAX_GPUS], *list[ARRAY_SIZE(entries)];
+	Gpudx__V1__Device entries[DEVICE_SLOTS + MAX_GPUS], *list[ARRAY_SIZE(entries)];
 	Gpudx__V1__Devices m = GPUDX__V1__DEVICES__INIT;
 	autofree struct gpu *gpus = viewer->job.gpus;
 	struct daemon *daemon = viewer->daemon;
@@ -147,10 +163,10 @@ void report_tenants(struct tenant *viewer, uint64_t after)
 		entry->uid = t->peer.uid;
 		entry->pid = (uint32_t)t->peer.pid;
 		entry->age_s = seconds_since(t->since);
-		entry->queues = (uint32_t)t->usage.queues;
-		entry->regions = (uint32_t)t->usage.regions;
-		entry->host_bytes = t->usage.host_bytes;
-		entry->gpu_bytes = t->usage.gpu_bytes;
+		entry->queues = (uint32_t)t->used[RULE_QUEUES];
+		entry->regions = t->region_count;
+		entry->host_bytes = t->used[RULE_HOST_MEMORY];
+		entry->gpu_bytes = t->used[RULE_GPU_MEMORY];
 		list[m.n_tenants++] = entry;
 	}
 	tenant_reply(viewer, &REPLY(TENANTS, tenants, &m), NULL);

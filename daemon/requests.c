@@ -4,23 +4,64 @@
 
 #include "common/text.h"
 #include "daemon/region.h"
-
-#define MAX_QUEUES 1024 /* a tenant */
-#define MAX_REGIONS 1024
+#include "daemon/reload.h"
 
 /* A handler either sees to the reply and returns 0, or returns an error to be the reply. */
 
-static int hello(struct tenant *t, const Gpudx__V1__Hello *request, struct error *error)
+static void welcome(struct tenant *t)
 {
 	Gpudx__V1__Id body = GPUDX__V1__ID__INIT;
 
-	if (t->id)
+	body.id = t->id;
+	tenant_reply(t, &REPLY(WELCOME, welcome, &body), NULL);
+}
+
+static int keep_tenant(struct tenant *t)
+{
+	Gpudx__State__Tenant facts = GPUDX__STATE__TENANT__INIT;
+	struct error *error = &t->job.error;
+	int r = record_new(&t->record, sizeof(*t->live), error);
+
+	facts.name = t->name;
+	facts.since_ns = t->since;
+	if (!r) {
+		*(struct tenant_live *)t->record.live = t->unrecorded;
+		r = fdstore_put(&t->kept_connection, KEPT_CONNECTION, t->id, t->fd, error);
+	}
+	if (!r)
+		r = record_keep(&t->record, KEPT_TENANT, t->id, &facts.base, error);
+	if (r) {
+		record_free(&t->record);
+		fdstore_forget(&t->kept_connection);
+	}
+	return r;
+}
+
+static void tenant_kept(struct tenant *t)
+{
+	if (t->job.result < 0) {
+		t->id = 0;
+		tenant_reply_error(t, &t->job.error);
+		return;
+	}
+	t->live = t->record.live;
+	if (!t->dropped)
+		list_insert_by_id(&t->daemon->tenants, t, link);
+	welcome(t);
+}
+
+static int hello(struct tenant *t, const Gpudx__V1__Hello *request, struct error *error)
+{
+	if (t->id && !t->may_repeat)
 		return fail(error, EALREADY, "this connection has said hello already");
+	if (t->id) {
+		welcome(t);
+		return 0;
+	}
 	if (request->name.len)
 		text_printable(t->name, sizeof(t->name), request->name.data, request->name.len);
-	body.id = t->id = ++t->daemon->last_tenant;
-	list_append(&t->daemon->tenants, &t->link);
-	tenant_reply(t, &REPLY(WELCOME, welcome, &body), NULL);
+	t->id = ++t->daemon->live->last_tenant;
+	tenant_start_job(t, keep_tenant, tenant_kept);
 	return 0;
 }
 
@@ -33,12 +74,19 @@ static struct queue *find_queue(struct tenant *t, uint64_t id, struct error *err
 	return NULL;
 }
 
+static int stop_queue(struct tenant *t)
+{
+	queue_stop(t->job.queue, ECANCELED);
+	fdstore_settle();
+	return 0;
+}
+
 static int start_queue(struct tenant *t)
 {
-	int r = queue_start(t->job.queue, t->peer.uid, &t->job.error);
+	int r = queue_start(t->job.queue, &t->job.error);
 
 	if (r < 0)
-		queue_stop(t->job.queue, -r);
+		stop_queue(t);
 	return r;
 }
 
@@ -56,12 +104,9 @@ static void queue_started(struct tenant *t)
 		tenant_reply_error(t, &t->job.error);
 		return;
 	}
-	q->id = ++t->daemon->last_queue;
-	q->tenant = t;
-	list_append(&t->daemon->queues, &q->link);
-	list_append(&t->queues, &q->tenant_link);
-	t->usage.queues++;
-	t->usage.host_bytes += g->size;
+	queue_list(q);
+	if (t->job.reloads != t->daemon->reload_applied)
+		queue_apply_policy(q);
 
 	layout.size = g->size;
 	layout.slot_bits = g->slot_bits;
@@ -85,9 +130,7 @@ static int open_queue(struct tenant *t, const Gpudx__V1__OpenQueue *request, str
 
 	if (request->from && !from)
 		return error_result(error);
-	if (t->usage.queues >= MAX_QUEUES)
-		return fail(error, EDQUOT, "a tenant has at most %d queues", MAX_QUEUES);
-	r = queue_new(t->daemon, request, from, &t->job.queue, error);
+	r = queue_new(t, from, &t->job.queue, error);
 	if (r == 0)
 		tenant_start_job(t, start_queue, queue_started);
 	return r;
@@ -104,18 +147,22 @@ static int get_queue(struct tenant *t, uint64_t id, struct error *error)
 	return 0;
 }
 
-static int stop_queue(struct tenant *t)
+/* After closing or destroying: that was the request, or made way for it. */
+static void go_on(struct tenant *t)
 {
-	queue_stop(t->job.queue, ECANCELED);
-	return 0;
+	Gpudx__V1__Request__KindCase kind = t->request->kind_case;
+
+	if (t->dropped || kind == GPUDX__V1__REQUEST__KIND_CLOSE_QUEUE ||
+	    kind == GPUDX__V1__REQUEST__KIND_DESTROY_REGION)
+		tenant_reply_done(t);
+	else
+		request_handle(t);
 }
 
 static void queue_stopped(struct tenant *t)
 {
-	t->usage.queues--;
-	t->usage.host_bytes -= queue_ring(t->job.queue)->geometry.size;
 	queue_free(t->job.queue);
-	tenant_reply_done(t);
+	go_on(t);
 }
 
 static int close_queue(struct tenant *t, uint64_t id, struct error *error)
@@ -123,20 +170,24 @@ static int close_queue(struct tenant *t, uint64_t id, struct error *error)
 	t->job.queue = find_queue(t, id, error);
 	if (!t->job.queue)
 		return error_result(error);
-	list_remove(&t->job.queue->tenant_link);
 	queue_unlist(t->job.queue);
 	tenant_start_job(t, stop_queue, queue_stopped);
 	return 0;
 }
 
-static uint64_t *bytes_like(struct tenant *t, const struct region *region)
+static int release_region(struct tenant *t)
 {
-	return region->gpu ? &t->usage.gpu_bytes : &t->usage.host_bytes;
+	region_release(t->job.region);
+	return 0;
 }
 
 static int make_region(struct tenant *t)
 {
-	return region_create(t->request->create_region, &t->job.region, &t->job.error);
+	int r = region_allocate(t->job.region, &t->job.error);
+
+	if (r < 0)
+		release_region(t);
+	return r;
 }
 
 static void region_made(struct tenant *t)
@@ -145,29 +196,29 @@ static void region_made(struct tenant *t)
 	struct region *region = t->job.region;
 
 	if (t->job.result < 0) {
+		region_free(region);
 		tenant_reply_error(t, &t->job.error);
 		return;
 	}
-	body.id = region->id = ++t->daemon->last_region;
+	region_list(region);
+	body.id = region->id;
 	body.size = region->size;
-	list_append(&t->regions, &region->link);
-	t->usage.regions++;
-	*bytes_like(t, region) += region->size;
 	tenant_reply(t, &REPLY(REGION, region, &body), &(struct wire_fds){ { region->fd }, 1 });
 }
 
 static int create_region(struct tenant *t, struct error *error)
 {
-	if (t->usage.regions >= MAX_REGIONS)
-		return fail(error, EDQUOT, "a tenant has at most %d regions", MAX_REGIONS);
-	tenant_start_job(t, make_region, region_made);
-	return 0;
+	int r = region_new(t, &t->job.region, error);
+
+	if (r == 0)
+		tenant_start_job(t, make_region, region_made);
+	return r;
 }
 
-static int free_region(struct tenant *t)
+static void region_released(struct tenant *t)
 {
 	region_free(t->job.region);
-	return 0;
+	go_on(t);
 }
 
 static int destroy_region(struct tenant *t, uint64_t id, struct error *error)
@@ -175,14 +226,31 @@ static int destroy_region(struct tenant *t, uint64_t id, struct error *error)
 	list_for_each(struct region, region, &t->regions, link) {
 		if (region->id != id)
 			continue;
-		list_remove(&region->link);
-		t->usage.regions--;
-		*bytes_like(t, region) -= region->size;
 		t->job.region = region;
-		tenant_start_job(t, free_region, tenant_reply_done);
+		tenant_start_job(t, release_region, region_released);
 		return 0;
 	}
 	return fail(error, ENOENT, "this tenant has no region %" PRIu64, id);
+}
+
+/* If the last daemon made something for this request and died before replying, that goes first. */
+static bool undo_first_try(struct tenant *t, struct error *error)
+{
+	list_for_each(struct queue, q, &t->queues, tenant_link)
+		if (q->serial == t->request->serial)
+			return close_queue(t, q->id, error) == 0;
+	list_for_each(struct region, region, &t->regions, link)
+		if (region->serial == t->request->serial)
+			return destroy_region(t, region->id, error) == 0;
+	return false;
+}
+
+static int reload(struct tenant *t, struct error *error)
+{
+	if (!t->policy.administrator)
+		return fail(error, EACCES, "only root and the daemon's own user may reload it");
+	reload_start(t->daemon, t);
+	return 0;
 }
 
 static int evict(struct tenant *t, uint64_t id, struct error *error)
@@ -203,9 +271,13 @@ static int evict(struct tenant *t, uint64_t id, struct error *error)
 
 static int dispatch(struct tenant *t, const Gpudx__V1__Request *request, struct error *error)
 {
-	if (!t->id && (request->kind_case == GPUDX__V1__REQUEST__KIND_OPEN_QUEUE ||
-		       request->kind_case == GPUDX__V1__REQUEST__KIND_CREATE_REGION))
+	bool makes = request->kind_case == GPUDX__V1__REQUEST__KIND_OPEN_QUEUE ||
+		     request->kind_case == GPUDX__V1__REQUEST__KIND_CREATE_REGION;
+
+	if (makes && !t->id)
 		return fail(error, ENOTCONN, "say hello before asking for queues or regions");
+	if (makes && t->may_repeat && undo_first_try(t, error))
+		return 0;
 
 	switch (request->kind_case) {
 	case GPUDX__V1__REQUEST__KIND_HELLO:
@@ -222,6 +294,8 @@ static int dispatch(struct tenant *t, const Gpudx__V1__Request *request, struct 
 		return destroy_region(t, request->destroy_region->id, error);
 	case GPUDX__V1__REQUEST__KIND_EVICT:
 		return evict(t, request->evict->id, error);
+	case GPUDX__V1__REQUEST__KIND_RELOAD:
+		return reload(t, error);
 	case GPUDX__V1__REQUEST__KIND_GET_STATUS:
 		report_status(t);
 		return 0;

@@ -1,28 +1,19 @@
 #include "daemon/tenant.h"
 
-#include <inttypes.h>
 #include <linux/sockios.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "daemon/log.h"
+#include "daemon/listener.h"
+#include "daemon/metrics.h"
 #include "daemon/queue.h"
 #include "daemon/region.h"
 #include "daemon/requests.h"
+#include "daemon/user.h"
 
-#define MAX_CONNECTIONS 16384
-
-static bool is_administrator(const struct tenant *t)
-{
-	return t->peer.uid == 0 || t->peer.uid == geteuid();
-}
-
-bool tenant_may_manage(const struct tenant *viewer, const struct tenant *t)
-{
-	return is_administrator(viewer) || viewer->peer.uid == t->peer.uid;
-}
+#define MAX_CONNECTIONS 16384 /* an administrator gets in all the same */
 
 static void job_run(uv_work_t *work)
 {
@@ -43,6 +34,7 @@ void tenant_start_job(struct tenant *t, int (*run)(struct tenant *), void (*done
 {
 	uv_poll_stop(&t->readable);
 	t->job.work.data = t;
+	t->job.reloads = t->daemon->reload_applied;
 	t->job.run = run;
 	t->job.done = done;
 	uv_queue_work(&t->daemon->loop, &t->job.work, job_run, job_done);
@@ -53,7 +45,11 @@ static int stop_holdings(struct tenant *t)
 	list_for_each(struct queue, q, &t->queues, tenant_link)
 		queue_stop(q, t->dropped);
 	list_for_each(struct region, region, &t->regions, link)
-		region_free(region);
+		region_release(region);
+	fdstore_forget(&t->record.kept);
+	fdstore_forget(&t->kept_connection);
+	if (!list_empty(&t->queues))
+		fdstore_settle();
 	return 0;
 }
 
@@ -71,6 +67,10 @@ static void forget(struct tenant *t)
 {
 	list_for_each(struct queue, q, &t->queues, tenant_link)
 		queue_free(q);
+	list_for_each(struct region, region, &t->regions, link)
+		region_free(region);
+	record_free(&t->record);
+	user_put(t->user);
 	t->daemon->connection_count--;
 	uv_close((uv_handle_t *)&t->readable, on_closed);
 }
@@ -79,7 +79,7 @@ static void tear_down(struct tenant *t)
 {
 	list_for_each(struct queue, q, &t->queues, tenant_link)
 		queue_unlist(q);
-	if (t->usage.queues || t->usage.regions)
+	if (t->used[RULE_QUEUES] || t->region_count || t->kept_connection.kind)
 		tenant_start_job(t, stop_holdings, forget);
 	else
 		forget(t);
@@ -119,17 +119,27 @@ void tenant_drop(struct tenant *t, int code, const char *format, ...)
 	vsnprintf(why, sizeof(why), format, args);
 	va_end(args);
 	error_set(&error, code, "%s", why);
-	if (code != ESHUTDOWN)
-		log_limited(LOG_NOTICE, "dropped tenant %" PRIu64 " '%s' (uid %u, pid %d): %s",
-			    t->id, t->name, t->peer.uid, t->peer.pid, why);
+	/* A refusal by policy is in the log already. */
+	if (code != ESHUTDOWN && code != EACCES && code != EDQUOT)
+		log_limited(LOG_NOTICE, LOG_SUBJECT(t), "dropped: %s", why);
 	send_error(t, 0, &error);
 	hang_up(t, code);
 }
 
 static void on_readable(uv_poll_t *handle, int status, int events);
 
+void tenant_listen(struct tenant *t)
+{
+	if (t->daemon->leaving)
+		uv_poll_stop(&t->readable);
+	else if (!uv_is_active((uv_handle_t *)&t->readable))
+		uv_poll_start(&t->readable, UV_READABLE, on_readable);
+}
+
 static void finish_request(struct tenant *t, int sent)
 {
+	t->live->in_hand = 0;
+	metrics_note_request(t->daemon, gpudx_now() - t->request_since);
 	if (sent == -EPIPE || sent == -ECONNRESET)
 		hang_up(t, ECONNRESET);
 	else if (sent < 0)
@@ -139,8 +149,8 @@ static void finish_request(struct tenant *t, int sent)
 	t->request = NULL;
 	if (t->dropped)
 		tear_down(t);
-	else if (!uv_is_active((uv_handle_t *)&t->readable))
-		uv_poll_start(&t->readable, UV_READABLE, on_readable);
+	else
+		tenant_listen(t);
 }
 
 void tenant_reply(struct tenant *t, Gpudx__V1__Reply *reply, const struct wire_fds *fds)
@@ -170,6 +180,30 @@ static bool has_unread_reply(const struct tenant *t)
 	return ioctl(t->fd, SIOCOUTQ, &bytes) == 0 && bytes > 1;
 }
 
+void tenant_ask_again(struct tenant *t)
+{
+	struct error error;
+	int waiting = 0;
+
+	/* A reply that waits to be read is the answer; a request that waits was never read. */
+	if (t->live->in_hand && !has_unread_reply(t) && ioctl(t->fd, SIOCINQ, &waiting) == 0 &&
+	    !waiting) {
+		error_set(&error, ERESTART, "the daemon restarted: send the request again");
+		send_error(t, t->live->in_hand, &error);
+	}
+	t->live->in_hand = 0;
+}
+
+static void take_request(struct tenant *t, Gpudx__V1__Request *request)
+{
+	t->request = request;
+	t->request_since = gpudx_now();
+	t->live->in_hand = t->live->serial = request->serial;
+	t->may_repeat = t->just_restored;
+	t->just_restored = false;
+	request_handle(t);
+}
+
 static void on_readable(uv_poll_t *handle, int status, int events)
 {
 	struct tenant *t = handle->data;
@@ -177,55 +211,83 @@ static void on_readable(uv_poll_t *handle, int status, int events)
 	int r = status;
 
 	(void)events;
+	t->live->in_hand = t->live->serial + 1;
 	if (r == 0)
 		r = wire_recv(t->fd, &gpudx__v1__request__descriptor, &message, NULL);
-	if (r == 0 && has_unread_reply(t)) {
-		protobuf_c_message_free_unpacked(message, NULL);
-		tenant_drop(t, EPROTO, "it sent a request before reading the last reply");
-	} else if (r == 0) {
-		t->request = (Gpudx__V1__Request *)message;
-		request_handle(t);
-	} else if (r == -EMSGSIZE) {
-		tenant_drop(t, EPROTO, "its message is over 64 KiB");
-	} else if (r == -EMFILE) {
-		tenant_drop(t, EPROTO, "its message came with file descriptors");
-	} else if (r == -EBADMSG) {
-		tenant_drop(t, EPROTO, "its message is not a gpudx.v1.Request");
-	} else if (r == -ENOMEM) {
-		tenant_drop(t, EIO, "the daemon is out of memory");
-	} else if (r != -EAGAIN) {
-		hang_up(t, ECONNRESET);
+	/* After a restart, the unread one may be what tenant_ask_again() sent needlessly. */
+	if (r == 0 && (t->just_restored || !has_unread_reply(t))) {
+		take_request(t, (Gpudx__V1__Request *)message);
+		return;
 	}
+
+	t->live->in_hand = 0;
+	protobuf_c_message_free_unpacked(message, NULL);
+	if (r == 0)
+		tenant_drop(t, EPROTO, "it sent a request before reading the last reply");
+	else if (r == -EMSGSIZE)
+		tenant_drop(t, EPROTO, "its message is over 64 KiB");
+	else if (r == -EMFILE)
+		tenant_drop(t, EPROTO, "its message came with file descriptors");
+	else if (r == -EBADMSG)
+		tenant_drop(t, EPROTO, "its message is not a gpudx.v1.Request");
+	else if (r == -ENOMEM)
+		tenant_drop(t, EIO, "the daemon is out of memory");
+	else if (r != -EAGAIN)
+		hang_up(t, ECONNRESET);
 }
 
-void tenant_accept(struct daemon *daemon, int fd)
+struct tenant *tenant_new(struct daemon *daemon, int fd)
 {
 	struct tenant *t = calloc(1, sizeof(*t));
 	socklen_t size = sizeof(t->peer);
+	struct error error;
 
-	if (!t || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &t->peer, &size) < 0 ||
-	    uv_poll_init(&daemon->loop, &t->readable, fd) < 0) {
+	if (t) {
+		t->daemon = daemon;
+		t->fd = fd;
+		if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &t->peer, &size) == 0 &&
+		    tenant_resolve_policy(t, &error) == 0)
+			t->user = user_get(daemon, t->peer.uid);
+	}
+	if (!t || !t->user || uv_poll_init(&daemon->loop, &t->readable, fd) < 0) {
+		if (t && t->user)
+			user_put(t->user);
 		close(fd);
 		free(t);
-		return;
+		return NULL;
 	}
-	t->daemon = daemon;
-	t->fd = fd;
+	refuse_descriptors(fd);
 	t->since = gpudx_now();
+	t->live = &t->unrecorded;
 	t->readable.data = t;
 	list_init(&t->link);
 	list_init(&t->queues);
 	list_init(&t->regions);
 	list_append(&daemon->connections, &t->connection_link);
+	daemon->connection_count++;
+	return t;
+}
 
-	if (++daemon->connection_count > MAX_CONNECTIONS)
-		tenant_drop(t, EUSERS, "the daemon has its %d connections", MAX_CONNECTIONS);
-	else if (!is_administrator(t))
-		tenant_drop(
-			t, EACCES,
-			"this daemon serves only root and uid %u, not uid %u: start a gpudxd of "
-			"your own",
-			geteuid(), t->peer.uid);
+void tenant_accept(struct daemon *daemon, int fd)
+{
+	struct tenant *t = tenant_new(daemon, fd);
+	struct error error;
+	int r;
+
+	if (!t)
+		return;
+	r = tenant_judged(t, RULE_ADMISSION, policy_check_admission(&t->policy, &error), &error);
+	/* This one is among the user's already. */
+	if (!r)
+		r = tenant_judged(t, RULE_CONNECTIONS,
+				  policy_check_quota(&t->policy, RULE_CONNECTIONS,
+						     t->user->used[RULE_CONNECTIONS] - 1, 1,
+						     &error),
+				  &error);
+	if (!r && daemon->connection_count > MAX_CONNECTIONS && !t->policy.administrator)
+		r = fail(&error, EUSERS, "the daemon has its %d connections", MAX_CONNECTIONS);
+	if (r)
+		tenant_drop(t, -r, "%s", error.message);
 	else
-		uv_poll_start(&t->readable, UV_READABLE, on_readable);
+		tenant_listen(t);
 }

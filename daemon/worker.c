@@ -3,6 +3,9 @@
  * its descriptor goes into epoll; only then, since a watched socket costs its sender time. A parked
  * task that nothing will signal is also on the timed list, polled at a rate that falls with idle
  * time. So a loop costs by the number of busy queues, not of open ones.
+ *
+ * Time goes to tenants by deficit round robin: each share gets a slice a round, for all its tasks,
+ * and sits out rounds for what it overruns. A round of idle shares is short, so none is wasted.
  */
 #include "daemon/worker.h"
 
@@ -18,13 +21,19 @@
 #define US UINT64_C(1000)
 #define SPIN (200 * US)          /* how long a task stays active with no work */
 #define EVENT_INTERVAL (20 * US) /* between looks at epoll while some task is active */
+#define SLICE (20 * US)
+#define PACE_BURST (10 * GPUDX_MS) /* how far ahead of its rate a user may be; over MAX_NAP */
+#define LEAST_BYTES 64             /* that a packet costs against a rate */
 #define MIN_NAP (50 * US)
 #define MAX_NAP (4000 * US)
 
 struct order {
 	struct order *next;
-	void (*run)(struct worker *worker, struct task *task);
+	void (*run)(struct worker *worker, const struct order *order);
 	struct task *task;
+	int code;
+	const struct destinations *destinations;
+	uint64_t send_rate;
 	sem_t done;
 };
 
@@ -34,10 +43,14 @@ struct worker {
 	int wake;
 	struct order *orders; /* a stack; any thread pushes */
 
-	struct list active, timed;
-	unsigned parked;
+	struct list active; /* shares that have active tasks */
+	struct list timed;  /* tasks */
+	unsigned shares, parked;
 	uint64_t now, last_work, last_events;
 	bool stopping;
+
+	uint64_t loops, busy_ns; /* any thread reads these */
+	uint64_t loops_checked;  /* the control thread's */
 };
 
 static bool is_tx(const struct task *task)
@@ -57,7 +70,10 @@ static void take_off(struct worker *w, struct task *task)
 {
 	if (task->parked && signal_of(task) >= 0)
 		epoll_ctl(w->epoll, EPOLL_CTL_DEL, signal_of(task), NULL);
-	w->parked -= task->parked;
+	if (task->parked)
+		w->parked--;
+	else if (!list_empty(&task->link) && --task->share->active_tasks == 0)
+		list_remove(&task->share->link);
 	task->parked = false;
 	list_remove(&task->link);
 }
@@ -68,7 +84,9 @@ static void activate(struct worker *w, struct task *task)
 	if (is_tx(task))
 		gpudx_dev_store32(&task->channel.ring.shared.header->daemon_asleep, 0);
 	task->last_work = w->last_work = w->now;
-	list_append(&w->active, &task->link);
+	list_append(&task->share->active, &task->link);
+	if (task->share->active_tasks++ == 0)
+		list_append(&w->active, &task->share->link);
 }
 
 static void end(struct worker *w, struct task *task, int code)
@@ -78,13 +96,64 @@ static void end(struct worker *w, struct task *task, int code)
 	ring_end(&task->channel.ring, code);
 }
 
+static int poll_paced(struct worker *w, struct task *task)
+{
+	const struct ring *ring = &task->channel.ring;
+	uint64_t *paid_until = &task->pace->paid_until, paid = gpudx_dev_load64(paid_until);
+	uint64_t burst = task->send_rate / (GPUDX_SECOND / PACE_BURST);
+	uint64_t packets = ring->counters.packets, bytes = ring->counters.bytes, cost;
+	int result;
+
+	if (paid > w->now + PACE_BURST)
+		return POLL_BLOCKED;
+	burst /= MAX(ring->geometry.max_packet, LEAST_BYTES);
+	task->channel.budget = (uint32_t)MIN(task->channel.budget, MAX(burst, 1));
+	result = task->poll(&task->channel);
+
+	bytes = MAX(ring->counters.bytes - bytes, (ring->counters.packets - packets) * LEAST_BYTES);
+	cost = (bytes * GPUDX_SECOND + task->send_rate - 1) / task->send_rate;
+	while (cost && !gpudx_dev_cas64(paid_until, paid, MAX(paid, w->now) + cost))
+		paid = gpudx_dev_load64(paid_until);
+	return result;
+}
+
+/* Polls once, and charges the task's share for the time. */
+static int poll_task(struct worker *w, struct task *task)
+{
+	uint64_t start = w->now, head = task->channel.ring.head, took;
+	int result;
+
+	/* A batch cannot be interrupted, so where there are neighbours it must fit a slice. */
+	task->channel.budget = w->shares > 1 ? task->batch : UINT32_MAX;
+	result = task->send_rate ? poll_paced(w, task) : task->poll(&task->channel);
+	w->now = gpudx_now();
+	took = w->now - start;
+	task->share->credit -= (int64_t)MIN(took, MAX_NAP);
+	if (result != POLL_BUSY)
+		return result;
+
+	counter_add(&w->busy_ns, took);
+	task->last_work = w->last_work = w->now;
+	if (is_tx(task) && w->shares > 1) {
+		uint64_t fit = (task->channel.ring.head - head) * SLICE / (took + 1);
+
+		/* Small batches say little, since their cost is mostly fixed. */
+		task->batch =
+			(uint32_t)MAX(MIN(fit, 2 * (uint64_t)task->batch), task->batch / 2 + 1);
+	}
+	return result;
+}
+
 static void poll_parked(struct worker *w, struct task *task)
 {
 	int result;
 
 	if (is_tx(task) && !task->silent)
 		bell_arm(&task->channel.ring.shared.header->daemon_asleep);
-	result = task->poll(&task->channel);
+	result = poll_task(w, task);
+	/* No rounds pass for a share that is not active, so it must not run up a debt. */
+	if (result != POLL_BUSY && !task->share->active_tasks)
+		task->share->credit = 0;
 
 	list_remove(&task->link);
 	if (result < 0)
@@ -103,19 +172,24 @@ static void park(struct worker *w, struct task *task)
 	task->last_work = w->now;
 	if (signal_of(task) >= 0 && epoll_ctl(w->epoll, EPOLL_CTL_ADD, signal_of(task), &event) < 0)
 		return;
+	take_off(w, task);
 	task->parked = true;
 	w->parked++;
 	poll_parked(w, task);
 }
 
-static void poll_active(struct worker *w)
+/* Polls a share's tasks in turn, until its slice is used or none of them has work. */
+static void poll_share(struct worker *w, struct share *share)
 {
-	list_for_each(struct task, task, &w->active, link) {
-		int result = task->poll(&task->channel);
+	share->credit = MIN(share->credit + (int64_t)SLICE, (int64_t)SLICE);
+	for (unsigned idle = 0; share->credit > 0 && idle < share->active_tasks;) {
+		struct task *task = CONTAINER_OF(share->active.next, struct task, link);
+		int result = poll_task(w, task);
 
-		if (result == POLL_BUSY)
-			task->last_work = w->last_work = w->now;
-		else if (result < 0)
+		list_remove(&task->link);
+		list_append(&share->active, &task->link);
+		idle = result == POLL_BUSY ? 0 : idle + 1;
+		if (result < 0)
 			end(w, task, -result);
 		else if (!task->busy_poll && w->now - task->last_work > SPIN)
 			park(w, task);
@@ -146,9 +220,14 @@ static void handle_events(struct worker *w, int timeout_ms)
 
 		if (!task) /* an order: the loop finds it */
 			continue;
-		if (is_tx(task))
-			bell_drain(task->channel.ring.bell);
-		poll_parked(w, task);
+		if (!is_tx(task)) {
+			poll_parked(w, task);
+			continue;
+		}
+		/* Even with nothing to send, so that a tenant who only rings pays from its share.
+		 */
+		bell_drain(task->channel.ring.bell);
+		activate(w, task);
 	}
 }
 
@@ -169,7 +248,7 @@ static void obey(struct worker *w)
 
 	for (; order; order = next) {
 		next = order->next;
-		order->run(w, order->task);
+		order->run(w, order);
 		sem_post(&order->done);
 	}
 }
@@ -184,7 +263,9 @@ static void *run(void *worker)
 			obey(w);
 		if (w->stopping)
 			return NULL;
-		poll_active(w);
+		counter_add(&w->loops, 1);
+		list_for_each(struct share, share, &w->active, link)
+			poll_share(w, share);
 		poll_timed(w, list_empty(&w->active));
 
 		if (list_empty(&w->active))
@@ -194,11 +275,8 @@ static void *run(void *worker)
 	}
 }
 
-static void command(struct worker *w, void (*what)(struct worker *, struct task *),
-		    struct task *task)
+static void command(struct worker *w, struct order order)
 {
-	struct order order = { .run = what, .task = task };
-
 	sem_init(&order.done, 0, 0);
 	while (!__atomic_compare_exchange_n(&w->orders, &order.next, &order, true, __ATOMIC_RELEASE,
 					    __ATOMIC_RELAXED))
@@ -209,15 +287,77 @@ static void command(struct worker *w, void (*what)(struct worker *, struct task 
 	sem_destroy(&order.done);
 }
 
+static void on_attach(struct worker *w, const struct order *order)
+{
+	struct task *task = order->task;
+
+	if (task->share->tasks++ == 0) {
+		list_init(&task->share->active);
+		w->shares++;
+	}
+	list_init(&task->link);
+	task->batch = 8;
+	if (!task->ended)
+		activate(w, task);
+}
+
 void worker_attach(struct worker *w, struct task *task)
 {
-	list_init(&task->link);
-	command(w, activate, task);
+	command(w, (struct order){ .run = on_attach, .task = task });
+}
+
+static void on_detach(struct worker *w, const struct order *order)
+{
+	take_off(w, order->task);
+	w->shares -= --order->task->share->tasks == 0;
 }
 
 void worker_detach(struct worker *w, struct task *task)
 {
-	command(w, take_off, task);
+	command(w, (struct order){ .run = on_detach, .task = task });
+}
+
+static void on_end(struct worker *w, const struct order *order)
+{
+	if (!order->task->ended)
+		end(w, order->task, order->code);
+}
+
+void worker_end(struct worker *w, struct task *task, int code)
+{
+	command(w, (struct order){ .run = on_end, .task = task, .code = code });
+}
+
+static void on_restrict(struct worker *w, const struct order *order)
+{
+	(void)w;
+	order->task->channel.destinations = *order->destinations;
+	if (order->task->send_rate != order->send_rate)
+		gpudx_dev_store64(&order->task->pace->paid_until, 0);
+	order->task->send_rate = order->send_rate;
+}
+
+void worker_restrict(struct worker *w, struct task *task, const struct destinations *destinations,
+		     uint64_t send_rate)
+{
+	command(w, (struct order){ .run = on_restrict,
+				   .task = task,
+				   .destinations = destinations,
+				   .send_rate = send_rate });
+}
+
+bool worker_check(struct worker *w)
+{
+	uint64_t before = w->loops_checked;
+
+	w->loops_checked = counter_read(&w->loops);
+	eventfd_write(w->wake, 1);
+	return w->loops_checked != before;
+}
+
+uint64_t worker_busy_ns(const struct worker *w)
+{
+	return counter_read(&w->busy_ns);
 }
 
 static void worker_free(struct worker *w)
@@ -227,22 +367,36 @@ static void worker_free(struct worker *w)
 	free(w);
 }
 
-int worker_start(unsigned index, struct worker **ret, struct error *error)
+static int spawn(struct worker *w, const cpu_set_t *cpus)
 {
 	/* Edge-triggered, so the counter never needs reading. */
 	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
+	pthread_attr_t attributes;
+	int code;
+
+	if (w->epoll < 0 || w->wake < 0 || epoll_ctl(w->epoll, EPOLL_CTL_ADD, w->wake, &event) < 0)
+		return errno;
+	pthread_attr_init(&attributes);
+	code = pthread_attr_setaffinity_np(&attributes, sizeof(*cpus), cpus);
+	if (!code)
+		code = pthread_create(&w->thread, &attributes, run, w);
+	pthread_attr_destroy(&attributes);
+	return code;
+}
+
+int worker_start(unsigned index, const cpu_set_t *cpus, struct worker **ret, struct error *error)
+{
 	struct worker *w = aligned_alloc(128, round_up(sizeof(*w), 128));
 	char name[16];
 
 	if (!w)
 		return fail_errno(error, "cannot start a worker");
 	*w = (struct worker){ .epoll = epoll_create1(EPOLL_CLOEXEC),
-			      .wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
+			      .wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+			      .loops_checked = UINT64_MAX };
 	list_init(&w->active);
 	list_init(&w->timed);
-	if (w->epoll >= 0 && w->wake >= 0 &&
-	    epoll_ctl(w->epoll, EPOLL_CTL_ADD, w->wake, &event) == 0)
-		errno = pthread_create(&w->thread, NULL, run, w);
+	errno = spawn(w, cpus);
 	if (errno) {
 		error_set_errno(error, "cannot start a worker");
 		worker_free(w);
@@ -254,9 +408,9 @@ int worker_start(unsigned index, struct worker **ret, struct error *error)
 	return 0;
 }
 
-static void stop(struct worker *w, struct task *none)
+static void on_stop(struct worker *w, const struct order *order)
 {
-	(void)none;
+	(void)order;
 	w->stopping = true;
 }
 
@@ -264,7 +418,7 @@ void worker_stop(struct worker *w)
 {
 	if (!w)
 		return;
-	command(w, stop, NULL);
+	command(w, (struct order){ .run = on_stop });
 	pthread_join(w->thread, NULL);
 	worker_free(w);
 }

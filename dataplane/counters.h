@@ -8,19 +8,21 @@ enum direction {
 	TX,
 };
 
+/* Restart records hold these numbers: add to the end. */
 enum drop_cause {
 	DROP_RING_FULL,
 	DROP_KERNEL,
 	DROP_TOO_LARGE,
 	DROP_UNREACHABLE,
 	DROP_REFUSED,
+	DROP_CLOSED,
 	DROP_CAUSES,
 };
 
 struct counters {
 	uint64_t packets;
 	uint64_t bytes;
-	uint64_t drops[DROP_CAUSES];
+	uint64_t drops[14]; /* by cause, with room for later ones */
 };
 
 static inline uint64_t counter_read(const uint64_t *counter)
@@ -55,6 +57,7 @@ static inline const char *drop_name(enum direction direction, enum drop_cause ca
 		[DROP_TOO_LARGE] = { "too_large", "too_large" },
 		[DROP_UNREACHABLE][TX] = "unreachable",
 		[DROP_REFUSED][TX] = "refused",
+		[DROP_CLOSED] = { "closed", "closed" },
 	};
 
 	return names[cause][direction];

@@ -40,7 +40,7 @@ unsigned lanes_offer(const struct lanes *lanes, uint64_t head, unsigned max, uin
 void lanes_use(struct lanes *lanes, uint32_t offset, uint32_t size, uint64_t tail)
 {
 	uint32_t lane = offset / lanes->lane_bytes, start = lane * lanes->lane_bytes;
-	uint32_t end = offset + (uint32_t)round_up(MAX(size, 1), ALIGNMENT);
+	uint32_t end = (uint32_t)round_up(offset + MAX(size, 1), ALIGNMENT);
 
 	lanes->busy_until[offset / LANE_PAGE] = tail;
 	lanes->busy_until[(end - 1) / LANE_PAGE] = tail;

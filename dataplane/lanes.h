@@ -14,7 +14,7 @@
 #include "common/util.h"
 
 #define LANES_MAX 16
-#define LANE_PAGE (64U * 1024) /* also the size of a buffer */
+#define LANE_PAGE 65536U /* also the size of a buffer */
 
 struct lanes {
 	uint32_t count;

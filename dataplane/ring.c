@@ -8,6 +8,7 @@
 static_assert(sizeof(struct gpudx_ring_header) == 384, "shared layout");
 static_assert(sizeof(struct gpudx_ring_meta) == 32, "shared layout");
 static_assert(sizeof(struct gpudx_address) == 24, "shared layout");
+static_assert(sizeof(struct ring_saved) == 296, "restart records hold it");
 
 #define DEFAULT_BYTES (16 * MiB)
 #define MIN_RX_BYTES (256 * KiB)
@@ -62,13 +63,26 @@ int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t
 	return 0;
 }
 
-static void set_limit(struct ring *ring, uint64_t limit)
+bool ring_geometry_fits(const struct ring_geometry *g, uint64_t size)
 {
-	__atomic_store_n(&ring->shared.header->limit, (uint32_t)limit, __ATOMIC_RELEASE);
-	bell_ring(&ring->shared.header->tenant_asleep, ring->bell);
+	uint64_t slots = UINT64_C(1) << MIN(g->slot_bits, 63);
+	bool data_fits = g->direction == RX
+				 ? g->data_bytes >= MIN_RX_BYTES && g->stride == 0
+				 : g->data_bytes >= slots * g->stride && g->max_packet &&
+					   g->max_packet <= MIN(g->stride, GPUDX_MAX_PACKET);
+
+	return slots >= 2 && slots <= MAX_SLOTS && data_fits && g->data_bytes <= MAX_BYTES &&
+	       g->size == size && MAX(MAX(g->words, g->meta), MAX(g->done, g->data)) < size &&
+	       (g->words | g->meta | g->done | g->data) % 16 == 0 &&
+	       g->words >= sizeof(struct gpudx_ring_header) &&
+	       g->meta >= g->words + slots * sizeof(uint64_t) &&
+	       g->done >= g->meta + slots * sizeof(struct gpudx_ring_meta) &&
+	       g->data >= g->done + (g->direction == RX ? slots : 0) &&
+	       size >= g->data + g->data_bytes;
 }
 
-void ring_init(struct ring *ring, const struct ring_geometry *geometry, void *memory, int bell)
+static void attach(struct ring *ring, const struct ring_geometry *geometry, void *memory,
+		   struct ring_saved *saved, int bell)
 {
 	uint8_t *base = memory;
 
@@ -79,10 +93,35 @@ void ring_init(struct ring *ring, const struct ring_geometry *geometry, void *me
 			    .meta = (struct gpudx_ring_meta *)(base + geometry->meta),
 			    .done = base + geometry->done,
 			    .data = base + geometry->data },
+		.saved = saved,
 		.bell = bell,
-		.head = RING_FIRST_SEQ,
-		.tail = RING_FIRST_SEQ,
 	};
+}
+
+void ring_checkpoint(struct ring *ring)
+{
+	uint64_t sequence = ring->saved->sequence + 1;
+	struct ring_checkpoint next = { .head = ring->head, .tail = ring->tail };
+
+	counters_add(&next.counters, &ring->counters);
+	ring->saved->checkpoints[sequence % 2] = next;
+	__atomic_store_n(&ring->saved->sequence, sequence, __ATOMIC_RELEASE);
+}
+
+static void set_limit(struct ring *ring)
+{
+	uint64_t limit =
+		ring->geometry.direction == RX ? ring->tail : ring->head + ring_slots(ring);
+
+	__atomic_store_n(&ring->shared.header->limit, (uint32_t)limit, __ATOMIC_RELEASE);
+	bell_ring(&ring->shared.header->tenant_asleep, ring->bell);
+}
+
+void ring_init(struct ring *ring, const struct ring_geometry *geometry, void *memory,
+	       struct ring_saved *saved, int bell)
+{
+	attach(ring, geometry, memory, saved, bell);
+	ring->head = ring->tail = RING_FIRST_SEQ;
 
 	/* Every slot looks as if the lap before the first had used it. */
 	for (uint64_t p = ring->head - ring_slots(ring); p < ring->head; p++) {
@@ -90,7 +129,27 @@ void ring_init(struct ring *ring, const struct ring_geometry *geometry, void *me
 		if (geometry->direction == RX)
 			ring->shared.done[ring_slot(ring, p)] = ring_lap(ring, p);
 	}
-	set_limit(ring, geometry->direction == RX ? ring->tail : ring->head + ring_slots(ring));
+	ring_checkpoint(ring);
+	set_limit(ring);
+}
+
+bool ring_resume(struct ring *ring, const struct ring_geometry *geometry, void *memory,
+		 struct ring_saved *saved, int bell)
+{
+	const struct ring_checkpoint *last = &saved->checkpoints[saved->sequence % 2];
+
+	attach(ring, geometry, memory, saved, bell);
+	ring->head = last->head;
+	ring->tail = last->tail;
+	ring->counters = last->counters;
+	if (saved->sequence == 0 || ring->head < RING_FIRST_SEQ || ring->head > INT64_MAX ||
+	    (geometry->direction == RX && ring->tail - ring->head > ring_slots(ring)))
+		return false;
+
+	/* The last daemon may have died between clearing this flag and ringing. */
+	gpudx_dev_store32(&ring->shared.header->tenant_asleep, 1);
+	set_limit(ring);
+	return true;
 }
 
 void ring_end(struct ring *ring, int code)
@@ -102,43 +161,44 @@ void ring_end(struct ring *ring, int code)
 	bell_ring(&ring->shared.header->tenant_asleep, ring->bell);
 }
 
-/* Moves `*position` past released slots. Returns how many laps behind the next one is marked. */
-static uint8_t skip_released(const struct ring *ring, uint64_t *position, uint64_t end)
+/* How many laps behind the tenant's mark on a slot is: 0 once it has given the slot back. */
+static uint8_t laps_behind(const struct ring *ring, uint64_t position)
 {
-	uint64_t p = *position;
-	uint8_t behind = 0;
+	uint32_t slot = ring_slot(ring, position);
+	uint8_t lap = ring->geometry.direction == RX
+			      ? __atomic_load_n(&ring->shared.done[slot], __ATOMIC_ACQUIRE)
+			      : gpudx_word_lap(gpudx_dev_load64(&ring->shared.words[slot]));
 
-	for (; p < end; p++) {
-		behind = ring_lap(ring, p) -
-			 __atomic_load_n(&ring->shared.done[ring_slot(ring, p)], __ATOMIC_ACQUIRE);
-		if (behind)
-			break;
-	}
-	*position = p;
-	return behind;
+	return ring_lap(ring, position) - lap;
 }
 
 uint32_t ring_used(const struct ring *ring)
 {
-	uint64_t head = counter_read(&ring->head), end = head;
+	bool rx = ring->geometry.direction == RX;
+	uint64_t head = counter_read(&ring->head);
+	uint64_t end = rx ? counter_read(&ring->tail) : head + ring_slots(ring);
+	uint64_t low = head, high = end;
 
-	if (ring->geometry.direction == RX) {
-		end = counter_read(&ring->tail);
-		skip_released(ring, &head, end);
-		return end > head ? (uint32_t)MIN(end - head, ring_slots(ring)) : 0;
+	/* By halves, since a ring may have millions. The worker may be a lap further by now. */
+	while (low < high) {
+		uint64_t middle = low + (high - low) / 2;
+
+		if ((int8_t)laps_behind(ring, middle) <= 0)
+			low = middle + 1;
+		else
+			high = middle;
 	}
-	while (end - head < ring_slots(ring) &&
-	       gpudx_word_lap(gpudx_dev_load64(&ring->shared.words[ring_slot(ring, end)])) ==
-		       ring_lap(ring, end))
-		end++;
-	return (uint32_t)(end - head);
+	return (uint32_t)MIN(rx ? end - MIN(low, end) : low - head, ring_slots(ring));
 }
 
 int ring_rx_reclaim(struct ring *ring)
 {
 	uint64_t head = ring->head;
+	uint8_t behind = 0;
 
-	if (skip_released(ring, &head, ring->tail) > 1)
+	while (head < ring->tail && (behind = laps_behind(ring, head)) == 0)
+		head++;
+	if (behind > 1)
 		return -EPROTO;
 	gpudx_dev_store64(&ring->head, head);
 	return (int)(ring_slots(ring) - (ring->tail - head));
@@ -147,11 +207,13 @@ int ring_rx_reclaim(struct ring *ring)
 void ring_rx_publish(struct ring *ring, uint64_t tail)
 {
 	gpudx_dev_store64(&ring->tail, tail);
-	set_limit(ring, tail);
+	ring_checkpoint(ring);
+	set_limit(ring);
 }
 
 void ring_tx_complete(struct ring *ring, uint64_t head)
 {
 	gpudx_dev_store64(&ring->head, head);
-	set_limit(ring, head + ring_slots(ring));
+	ring_checkpoint(ring);
+	set_limit(ring);
 }

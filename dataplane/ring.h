@@ -24,9 +24,23 @@ struct ring_geometry {
 	uint64_t size;
 };
 
+/*
+ * What outlives the daemon, in memory that the tenant never sees. A checkpoint is written beside
+ * the current one and then made current by one store, so a crash finds a whole one. A driver tags
+ * each batch with `sequence`; if that still matches after a crash, the batch is to be done again.
+ */
+struct ring_saved {
+	uint64_t sequence; /* from 1; its low bit picks the checkpoint */
+	struct ring_checkpoint {
+		uint64_t head, tail;
+		struct counters counters;
+	} checkpoints[2];
+};
+
 struct ring {
 	struct ring_geometry geometry;
 	struct gpudx_descriptor shared;
+	struct ring_saved *saved;
 	int bell;
 	/* The low halves are `seq`s. Counting in 64 bits lets old positions be compared. */
 	uint64_t head; /* rx: the oldest slot on loan; tx: the next slot to take */
@@ -38,13 +52,24 @@ struct ring {
 int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
 	      uint32_t max_packet, uint64_t bytes, struct error *error);
 
-/* Sets up a new ring in `memory`, which is zeroed. */
-void ring_init(struct ring *ring, const struct ring_geometry *geometry, void *memory, int bell);
+/* Whether a stored geometry describes parts that lie apart, within `size` bytes. */
+bool ring_geometry_fits(const struct ring_geometry *geometry, uint64_t size);
+
+/* Sets up a new ring in `memory`. That and `saved` are zeroed. */
+void ring_init(struct ring *ring, const struct ring_geometry *geometry, void *memory,
+	       struct ring_saved *saved, int bell);
+
+/* Takes up a ring at its last checkpoint. Returns false if that makes no sense. */
+bool ring_resume(struct ring *ring, const struct ring_geometry *geometry, void *memory,
+		 struct ring_saved *saved, int bell);
+
+/* Makes the indices and counters last. Publishing and completing include this. */
+void ring_checkpoint(struct ring *ring);
 
 /* Tells the tenant why nothing more will happen, unless it has been told already. */
 void ring_end(struct ring *ring, int code);
 
-/* How many slots hold a packet. Any thread may ask. */
+/* How many slots hold a packet, taking slots to be given back in order. Any thread may ask. */
 uint32_t ring_used(const struct ring *ring);
 
 static inline uint32_t ring_slots(const struct ring *ring)

@@ -7,21 +7,29 @@
 #include <sys/types.h>
 
 #include "common/url.h"
+#include "dataplane/destinations.h"
 #include "dataplane/ring.h"
+
+#define CHANNEL_SAVED_BYTES 4096
 
 struct device {
 	const struct driver *driver;
 	char name[32];
+	char interface[IF_NAMESIZE]; /* may be empty */
 	char description[128];
 };
 
 /* A queue as its driver sees it. */
 struct channel {
 	struct ring ring;
+	void *saved;     /* CHANNEL_SAVED_BYTES that outlive the daemon; zeroed at open() */
+	uint32_t budget; /* tx: the most packets that this poll() should send; at least 1 */
+	struct destinations destinations; /* tx: where a packet's own peer may be */
 
-	/* open() fills in the rest. */
+	/* open() and resume() fill in the rest. */
 	void *state;
 	int fd; /* signals each arrival to edge-triggered epoll; -1 if only the tenant makes work */
+	int kept_fd; /* what resume() will need, or -1; a channel may have the same as its `from` */
 	char url[URL_ROOM];
 	struct gpudx_address local;
 	uint64_t burst_bytes;
@@ -30,9 +38,10 @@ struct channel {
 };
 
 struct channel_request {
-	const struct url *url; /* NULL only with `from` */
-	struct channel *from;  /* tx: an rx channel of the same device, to send from its address */
-	uid_t user;            /* channels of different users never share a port */
+	const struct url *url; /* NULL only for a tx channel that was opened with `from` */
+	/* open(): an rx channel to send from; resume(): an earlier channel with our kept_fd */
+	struct channel *from;
+	uid_t user; /* channels of different users never share a port */
 };
 
 enum poll_result {
@@ -45,8 +54,14 @@ struct driver {
 	const char *name;
 	const char *scheme;
 
-	/* Describes the device that exists with no configuration. Optional. */
-	void (*default_device)(struct device *device);
+	const char *default_device; /* the name of one that exists with no configuration, or NULL */
+
+	void (*describe)(struct device *device);
+
+	/* Whether a configured device takes a URL of this scheme. The default one takes the rest.
+	 */
+	bool (*claims)(const struct device *device, const struct url *url,
+		       enum direction direction);
 
 	/*
 	 * These two run in a thread pool, beside calls for other channels, and may block. No worker
@@ -55,6 +70,15 @@ struct driver {
 	int (*open)(struct device *device, struct channel *channel,
 		    const struct channel_request *request, struct error *error);
 	void (*close)(struct channel *channel);
+
+	/*
+	 * Takes up a channel that an earlier daemon left at any instruction, with the ring at its
+	 * last checkpoint: delivers or counts what was in flight. `kept_fd` is open, and becomes
+	 * the driver's if it succeeds; given `from`, it is -1. Optional: if it is absent or fails,
+	 * the queue ends with -ENETRESET, and the tenant can open it again.
+	 */
+	int (*resume)(struct device *device, struct channel *channel,
+		      const struct channel_request *request, struct error *error);
 
 	/*
 	 * On the channel's worker: does a bounded amount of work, and neither blocks nor allocates.

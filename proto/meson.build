@@ -1,9 +1,10 @@
 protobuf_c = dependency('libprotobuf-c')
+protoc = find_program('protoc-c', 'protoc')
 messages = custom_target(
   input: 'gpudx.proto',
   output: ['gpudx.pb-c.c', 'gpudx.pb-c.h'],
   command: [
-    find_program('protoc-c', 'protoc'),
+    protoc,
     '--proto_path=@CURRENT_SOURCE_DIR@',
     '--c_out=@OUTDIR@',
     '@INPUT@',

@@ -76,22 +76,34 @@ int rpc_connect(struct rpc *rpc, const char *path, struct error *error)
 	return connect_to(rpc, SYSTEM_SOCKET, error);
 }
 
-static int await_reply(struct rpc *rpc, Gpudx__V1__Reply **ret, struct wire_fds *fds)
+static bool is_restart(const Gpudx__V1__Reply *reply)
 {
-	uint64_t deadline = gpudx_now() + TIMEOUT_S * GPUDX_SECOND;
+	return reply->kind_case == GPUDX__V1__REPLY__KIND_ERROR && reply->error->code == ERESTART;
+}
 
+/* Passes over a new daemon's doubts about requests before `serial`: those had their replies. */
+static int await_reply(struct rpc *rpc, uint64_t serial, uint64_t deadline, Gpudx__V1__Reply **ret,
+		       struct wire_fds *fds)
+{
 	for (uint64_t now = gpudx_now(); now < deadline; now = gpudx_now()) {
 		struct pollfd readable = { .fd = rpc->fd, .events = POLLIN };
 		ProtobufCMessage *message;
+		Gpudx__V1__Reply *reply;
 		int r;
 
 		if (poll(&readable, 1, (int)((deadline - now) / GPUDX_MS) + 1) <= 0)
 			continue;
 		r = wire_recv(rpc->fd, &gpudx__v1__reply__descriptor, &message, fds);
-		if (r == 0)
-			*ret = (Gpudx__V1__Reply *)message;
-		if (r != -EAGAIN)
+		if (r == -EAGAIN)
+			continue;
+		if (r)
 			return r;
+		reply = (Gpudx__V1__Reply *)message;
+		if (!is_restart(reply) || reply->serial >= serial) {
+			*ret = reply;
+			return 0;
+		}
+		reply_free(&reply);
 	}
 	return -ETIMEDOUT;
 }
@@ -118,6 +130,11 @@ static void end(struct rpc *rpc, int code, const Gpudx__V1__Reply *last_words)
 	shutdown(rpc->fd, SHUT_RDWR);
 }
 
+static uint64_t deadline_from_now(void)
+{
+	return gpudx_now() + TIMEOUT_S * GPUDX_SECOND;
+}
+
 void rpc_hung_up(struct rpc *rpc)
 {
 	autoreply Gpudx__V1__Reply *reply = NULL;
@@ -125,7 +142,7 @@ void rpc_hung_up(struct rpc *rpc)
 
 	if (rpc->ended.code)
 		return;
-	r = await_reply(rpc, &reply, NULL);
+	r = await_reply(rpc, UINT64_MAX, deadline_from_now(), &reply, NULL);
 	end(rpc, -r, reply);
 }
 
@@ -134,16 +151,20 @@ int rpc_call(struct rpc *rpc, Gpudx__V1__Request *request, Gpudx__V1__Reply__Kin
 {
 	autoreply Gpudx__V1__Reply *reply = NULL;
 	__attribute__((cleanup(wire_fds_close))) struct wire_fds got = { 0 };
-	int r;
+	uint64_t deadline = deadline_from_now();
 
-	if (!rpc->ended.code) {
-		request->serial = ++rpc->serial;
-		r = wire_send(rpc->fd, &request->base, NULL);
+	request->serial = rpc->serial + 1;
+	while (!rpc->ended.code && !reply) {
+		int r = wire_send(rpc->fd, &request->base, NULL);
+
 		/* A daemon that has hung up may have said why. */
 		if (r < 0 && r != -EPIPE && r != -ECONNRESET)
 			return fail(error, -r, "cannot send a request: %s", strerror(-r));
-		r = await_reply(rpc, &reply, &got);
-		if (r < 0 || reply->serial != request->serial)
+		rpc->serial = request->serial;
+		r = await_reply(rpc, request->serial, deadline, &reply, &got);
+		if (reply && is_restart(reply))
+			reply_free(&reply);
+		else if (!reply || reply->serial != request->serial)
 			end(rpc, -r, reply);
 	}
 	if (rpc->ended.code || !reply) {

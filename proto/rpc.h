@@ -37,6 +37,7 @@ static inline void reply_free(Gpudx__V1__Reply **reply)
 {
 	if (*reply)
 		gpudx__v1__reply__free_unpacked(*reply, NULL);
+	*reply = NULL;
 }
 
 #define autoreply __attribute__((cleanup(reply_free)))

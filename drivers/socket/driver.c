@@ -1,13 +1,56 @@
 /* The socket driver: UDP through the kernel's stack, on any interface. */
+#include <ifaddrs.h>
 #include <stdio.h>
 
 #include "common/address.h"
 #include "drivers/socket/socket.h"
 
-static void socket_default_device(struct device *device)
+static void socket_describe(struct device *device)
 {
-	snprintf(device->name, sizeof(device->name), "kernel");
-	snprintf(device->description, sizeof(device->description), "UDP sockets, on any interface");
+	snprintf(device->description, sizeof(device->description), "UDP sockets, on %s",
+		 *device->interface ? device->interface : "any interface");
+}
+
+static bool has_address(const char *interface, const struct gpudx_address *address)
+{
+	struct ifaddrs *all;
+	bool found = false;
+
+	if (getifaddrs(&all) < 0)
+		return false;
+	for (struct ifaddrs *a = all; a && !found; a = a->ifa_next) {
+		int family = a->ifa_addr ? a->ifa_addr->sa_family : AF_UNSPEC;
+		struct gpudx_address its;
+
+		if ((family != AF_INET && family != AF_INET6) ||
+		    strcmp(a->ifa_name, interface) != 0)
+			continue;
+		its = address_from_sockaddr((union sockaddr_ip *)a->ifa_addr);
+		found = memcmp(its.ip, address->ip, sizeof(its.ip)) == 0;
+	}
+	freeifaddrs(all);
+	return found;
+}
+
+/* A tx URL belongs to the interface whose address the route would send from. */
+static bool socket_claims(const struct device *device, const struct url *url,
+			  enum direction direction)
+{
+	struct udp_options options;
+	struct endpoint *probe;
+	struct error error;
+
+	if (udp_options_parse(url, direction, &options, &error) < 0)
+		return false;
+	if (options.iface)
+		return options.iface == if_nametoindex(device->interface);
+	if (direction == TX) {
+		if (endpoint_for_sending(&options, NULL, &probe, &error) < 0)
+			return false;
+		options.address = probe->local;
+		endpoint_put(probe);
+	}
+	return has_address(device->interface, &options.address);
 }
 
 static struct endpoint *endpoint_of(const struct channel *channel)
@@ -15,41 +58,79 @@ static struct endpoint *endpoint_of(const struct channel *channel)
 	return channel ? ((struct socket_channel *)channel->state)->endpoint : NULL;
 }
 
+static int start(struct channel *channel, struct endpoint *endpoint,
+		 const struct udp_options *options, struct error *error)
+{
+	bool rx = channel->ring.geometry.direction == RX;
+
+	channel->kept_fd = endpoint->fd;
+	channel->local = endpoint->local;
+	snprintf(channel->why, sizeof(channel->why), "kernel sockets reach host memory only");
+	if ((rx ? socket_rx_start : socket_tx_start)(channel, endpoint, options) < 0)
+		return fail(error, ENOMEM, "the daemon is out of memory");
+	return 0;
+}
+
 static int socket_open(struct device *device, struct channel *channel,
 		       const struct channel_request *request, struct error *error)
 {
-	enum direction direction = channel->ring.geometry.direction;
+	bool rx = channel->ring.geometry.direction == RX;
 	struct udp_options options;
-	struct endpoint *endpoint = NULL;
-	int r = udp_options_parse(request->url, direction, &options, error);
+	struct endpoint *endpoint;
+	int r = udp_options_parse(request->url, rx ? RX : TX, &options, error);
 
-	(void)device;
-	if (r == 0 && direction == RX)
-		r = endpoint_listen(&options, request->user, &endpoint, error);
-	else if (r == 0)
-		r = endpoint_for_sending(&options, endpoint_of(request->from), &endpoint, error);
-	if (r < 0)
+	if (r)
+		return r;
+	if (*device->interface && !request->from) {
+		options.iface = if_nametoindex(device->interface);
+		if (!options.iface)
+			return fail(error, ENODEV, "there is no interface '%s'", device->interface);
+	}
+	r = rx ? endpoint_listen(&options, request->user, &endpoint, error)
+	       : endpoint_for_sending(&options, endpoint_of(request->from), &endpoint, error);
+	if (r)
 		return r;
 
-	channel->local = endpoint->local;
-	snprintf(channel->why, sizeof(channel->why), "kernel sockets reach host memory only");
 	if (request->url)
-		url_format(request->url, direction == RX ? &endpoint->local : &options.address,
-			   channel->url);
-	else
+		url_format(request->url, rx ? &endpoint->local : &options.address, channel->url);
+	else if (request->from)
 		memcpy(channel->url, request->from->url, sizeof(channel->url));
-
-	r = direction == RX ? socket_rx_start(channel, endpoint, &options)
-			    : socket_tx_start(channel, endpoint, &options, !request->from);
-	if (r < 0) {
+	r = start(channel, endpoint, &options, error);
+	if (r)
 		endpoint_put(endpoint);
-		return fail(error, -r, "the daemon is out of memory");
+	return r;
+}
+
+static int socket_resume(struct device *device, struct channel *channel,
+			 const struct channel_request *request, struct error *error)
+{
+	bool rx = channel->ring.geometry.direction == RX;
+	struct udp_options options;
+	struct endpoint *endpoint;
+	int r = udp_options_parse(request->url, rx ? RX : TX, &options, error);
+
+	(void)device;
+	if (!r)
+		r = endpoint_resume(channel->kept_fd, endpoint_of(request->from), request->user,
+				    &endpoint, error);
+	if (r)
+		return r;
+	r = start(channel, endpoint, &options, error);
+	if (!r && !(rx ? socket_rx_replay : socket_tx_replay)(channel)) {
+		free(channel->state);
+		r = fail(error, EBADMSG, "its last batch is damaged");
 	}
-	return 0;
+	if (r && !request->from)
+		endpoint->fd = -1; /* still the caller's */
+	if (r)
+		endpoint_put(endpoint);
+	return r;
 }
 
 static void socket_close(struct channel *channel)
 {
+	if (channel->ring.geometry.direction == RX)
+		socket_rx_stop(channel);
 	endpoint_put(endpoint_of(channel));
 	free(channel->state);
 }
@@ -63,9 +144,12 @@ static void socket_refresh(struct channel *channel)
 const struct driver socket_driver = {
 	.name = "socket",
 	.scheme = "udp",
-	.default_device = socket_default_device,
+	.default_device = "kernel",
+	.describe = socket_describe,
+	.claims = socket_claims,
 	.open = socket_open,
 	.close = socket_close,
+	.resume = socket_resume,
 	.poll = { [RX] = socket_rx_poll, [TX] = socket_tx_poll },
 	.refresh = socket_refresh,
 };

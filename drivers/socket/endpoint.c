@@ -44,7 +44,7 @@ void endpoint_put(struct endpoint *e)
 {
 	pthread_mutex_lock(&lock);
 	if (--e->references == 0) {
-		close(e->fd);
+		close_fd(&e->fd);
 		list_remove(&e->shared_link);
 		free(e);
 	}
@@ -224,7 +224,15 @@ static int connect_to(struct endpoint *e, const struct udp_options *o, struct er
 	if (connect(e->fd, &s.any, length) < 0)
 		return fail_errno(error, "cannot send to %s; check 'ip route', or add ?iface=",
 				  address_format(&o->address, text));
+	e->connected = true;
 	return learn_local(e, error);
+}
+
+static void borrow(struct endpoint *e)
+{
+	pthread_mutex_lock(&lock);
+	e->references++;
+	pthread_mutex_unlock(&lock);
 }
 
 int endpoint_for_sending(const struct udp_options *o, struct endpoint *from, struct endpoint **ret,
@@ -238,9 +246,7 @@ int endpoint_for_sending(const struct udp_options *o, struct endpoint *from, str
 		return fail(error, EAFNOSUPPORT, "cannot send to IPv6 from an IPv4 rx queue");
 
 	if (from) {
-		pthread_mutex_lock(&lock);
-		from->references++;
-		pthread_mutex_unlock(&lock);
+		borrow(from);
 	} else {
 		e = endpoint_new(&o->address, error);
 		if (!e)
@@ -248,6 +254,45 @@ int endpoint_for_sending(const struct udp_options *o, struct endpoint *from, str
 	}
 	prepare_to_send(e, o);
 	return finish(e, from ? 0 : connect_to(e, o, error), ret);
+}
+
+static int get(int fd, int option)
+{
+	int value = 0;
+
+	getsockopt(fd, SOL_SOCKET, option, &value, &(socklen_t){ sizeof(value) });
+	return value;
+}
+
+int endpoint_resume(int fd, struct endpoint *from, uid_t user, struct endpoint **ret,
+		    struct error *error)
+{
+	union sockaddr_ip peer;
+	struct endpoint *e;
+
+	if (from) {
+		borrow(from);
+		*ret = from;
+		return 0;
+	}
+	if (get(fd, SO_PROTOCOL) != IPPROTO_UDP)
+		return fail(error, EBADF, "its socket was not kept");
+	e = malloc(sizeof(*e));
+	if (!e)
+		return fail_errno(error, "cannot take up a socket");
+	*e = (struct endpoint){ .fd = fd, .references = 1, .user = user };
+	e->connected = getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) }) == 0;
+	list_init(&e->shared_link);
+	if (learn_local(e, error) < 0) {
+		free(e);
+		return error_result(error);
+	}
+	pthread_mutex_lock(&lock);
+	if (get(fd, SO_REUSEPORT))
+		list_append(&shared, &e->shared_link);
+	pthread_mutex_unlock(&lock);
+	*ret = e;
+	return 0;
 }
 
 void endpoint_drain_errors(const struct endpoint *e)

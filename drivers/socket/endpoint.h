@@ -9,6 +9,7 @@
 struct endpoint {
 	int fd;
 	struct gpudx_address local;
+	bool connected;
 	/* Under the lock in endpoint.c. */
 	unsigned references;
 	uid_t user;
@@ -22,6 +23,10 @@ int endpoint_listen(const struct udp_options *options, uid_t user, struct endpoi
 /* Makes a socket that is connected to the destination, or, given `from`, borrows that one. */
 int endpoint_for_sending(const struct udp_options *options, struct endpoint *from,
 			 struct endpoint **ret, struct error *error);
+
+/* Takes over a socket of an earlier daemon, or, given `from`, borrows that one. */
+int endpoint_resume(int fd, struct endpoint *from, uid_t user, struct endpoint **ret,
+		    struct error *error);
 
 void endpoint_put(struct endpoint *endpoint);
 

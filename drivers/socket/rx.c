@@ -1,4 +1,5 @@
 /* The kernel copies datagrams straight into the tenant's ring; we only write their slots. */
+#include <assert.h>
 #include <linux/sock_diag.h>
 #include <netinet/udp.h>
 #include <stdio.h>
@@ -19,20 +20,27 @@ struct message {
 					      CMSG_SPACE(sizeof(int))];
 };
 
-struct socket_rx {
-	struct socket_channel base;
-	unsigned slots_a_message;
-	uint32_t kernel_drops; /* the control thread's latest reading */
-	uint32_t last_bytes;   /* of the latest message: the best guess at the next */
-	bool was_empty;
-	struct lanes lanes;
-
-	/* The next batch. A receive that finds nothing leaves it ready for the next. */
-	unsigned ready;
+/* It outlives the daemon, and the kernel writes into it: so no receive is lost to a crash. */
+struct batch {
+	uint64_t sequence; /* the ring's, when the batch was made ready */
+	uint64_t head;     /* likewise */
+	uint32_t count;
+	uint32_t discards; /* it has no buffers */
 	uint32_t offsets[BATCH];
 	struct mmsghdr headers[BATCH];
 	struct message messages[BATCH];
+};
 
+static_assert(sizeof(struct batch) == 2776, "restart records hold it");
+
+struct socket_rx {
+	struct socket_channel base;
+	unsigned slots_a_message;
+	uint32_t last_bytes; /* of the latest message: the best guess at the next */
+	bool was_empty;
+	bool ready; /* a receive that finds nothing leaves the batch ready for the next */
+	struct batch *batch;
+	struct lanes lanes;
 	uint64_t pages[];
 };
 
@@ -57,6 +65,7 @@ int socket_rx_start(struct channel *channel, struct endpoint *endpoint,
 		return -ENOMEM;
 	gro = options->offload && endpoint_set(endpoint, SOL_UDP, UDP_GRO, 1);
 	rx->base.endpoint = endpoint;
+	rx->batch = channel->saved;
 	rx->slots_a_message = gro ? MAX_TRAIN : 1;
 	lanes_init(&rx->lanes, data_bytes, rx->pages);
 
@@ -72,28 +81,43 @@ int socket_rx_start(struct channel *channel, struct endpoint *endpoint,
 	return 0;
 }
 
-static void aim(struct socket_rx *rx, unsigned i, void *buffer, size_t size)
+static void aim(struct batch *b, unsigned i, struct iovec buffer)
 {
-	struct message *m = &rx->messages[i];
+	struct message *m = &b->messages[i];
 
-	m->iov = (struct iovec){ buffer, size };
-	rx->headers[i].msg_hdr = (struct msghdr){ .msg_name = &m->source,
-						  .msg_namelen = sizeof(m->source),
-						  .msg_iov = &m->iov,
-						  .msg_iovlen = 1,
-						  .msg_control = m->control,
-						  .msg_controllen = sizeof(m->control) };
+	m->iov = buffer;
+	b->headers[i] = (struct mmsghdr){ { .msg_name = &m->source,
+					    .msg_namelen = sizeof(m->source),
+					    .msg_iov = &m->iov,
+					    .msg_iovlen = 1,
+					    .msg_control = m->control,
+					    .msg_controllen = sizeof(m->control) },
+					  UNTOUCHED };
+}
+
+static void make_ready(const struct ring *ring, struct batch *b, unsigned count, bool discards)
+{
+	for (unsigned i = 0; i < count; i++)
+		aim(b, i,
+		    discards ? (struct iovec){ 0 }
+			     : (struct iovec){ ring->shared.data + b->offsets[i], LANE_PAGE });
+	b->head = ring->head;
+	b->count = count;
+	b->discards = discards;
+	__atomic_store_n(&b->sequence, ring->saved->sequence, __ATOMIC_RELEASE);
 }
 
 /* Returns how many messages came, 0 if none, or -EIO. Their lengths are the untruncated ones. */
 static int receive(struct socket_rx *rx, unsigned max)
 {
-	int count = recvmmsg(rx->base.endpoint->fd, rx->headers, max, MSG_TRUNC, NULL);
+	int count = recvmmsg(rx->base.endpoint->fd, rx->batch->headers, max,
+			     MSG_TRUNC | MSG_DONTWAIT, NULL);
 
 	if (count < 0 && errno != EAGAIN && errno != EFAULT) {
 		/* An ICMP report about something that a tx queue sent from this socket. */
 		endpoint_drain_errors(rx->base.endpoint);
-		count = recvmmsg(rx->base.endpoint->fd, rx->headers, max, MSG_TRUNC, NULL);
+		count = recvmmsg(rx->base.endpoint->fd, rx->batch->headers, max,
+				 MSG_TRUNC | MSG_DONTWAIT, NULL);
 	}
 	if (count < 0)
 		return errno == EFAULT ? -EIO : 0;
@@ -106,11 +130,11 @@ struct train {
 	uint32_t bytes, segment, count;
 };
 
-static struct train train_of(struct socket_rx *rx, int i)
+static struct train train_of(struct batch *b, int i)
 {
-	struct msghdr *header = &rx->headers[i].msg_hdr;
-	uint32_t bytes = rx->headers[i].msg_len;
-	struct train t = { { address_from_sockaddr(&rx->messages[i].source), 0 }, bytes, bytes, 1 };
+	struct msghdr *header = &b->headers[i].msg_hdr;
+	uint32_t bytes = b->headers[i].msg_len;
+	struct train t = { { address_from_sockaddr(&b->messages[i].source), 0 }, bytes, bytes, 1 };
 
 	for (struct cmsghdr *c = CMSG_FIRSTHDR(header); c; c = CMSG_NXTHDR(header, c)) {
 		if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_TIMESTAMPNS) {
@@ -132,7 +156,7 @@ static void deliver(struct ring *ring, struct socket_rx *rx, int count)
 	uint64_t tail = ring->tail;
 
 	for (int i = 0; i < count; i++) {
-		struct train t = train_of(rx, i);
+		struct train t = train_of(rx->batch, i);
 
 		if (t.bytes > LANE_PAGE) {
 			counter_add(&ring->counters.drops[DROP_TOO_LARGE], t.count);
@@ -146,12 +170,29 @@ static void deliver(struct ring *ring, struct socket_rx *rx, int count)
 		counter_add(&ring->counters.packets, t.count);
 		counter_add(&ring->counters.bytes, t.bytes);
 		for (uint32_t n = 0, at = 0; n < t.count; n++, at += t.segment)
-			ring_rx_fill(ring, tail++, rx->offsets[i] + at,
+			ring_rx_fill(ring, tail++, rx->batch->offsets[i] + at,
 				     MIN(t.segment, t.bytes - at), &t.meta);
-		lanes_use(&rx->lanes, rx->offsets[i], t.bytes, tail);
+		lanes_use(&rx->lanes, rx->batch->offsets[i], t.bytes, tail);
 		rx->last_bytes = t.bytes;
 	}
 	ring_rx_publish(ring, tail);
+}
+
+static void count_discarded(struct ring *ring, struct batch *b, int count, enum drop_cause cause)
+{
+	for (int i = 0; i < count; i++)
+		counter_add(&ring->counters.drops[cause], train_of(b, i).count);
+	ring_checkpoint(ring);
+}
+
+static int discard(struct ring *ring, struct socket_rx *rx, enum drop_cause cause)
+{
+	int count;
+
+	make_ready(ring, rx->batch, BATCH, true);
+	count = receive(rx, BATCH);
+	count_discarded(ring, rx->batch, count, cause);
+	return count;
 }
 
 /*
@@ -161,63 +202,109 @@ static void deliver(struct ring *ring, struct socket_rx *rx, int count)
 static int shed(struct ring *ring, struct socket_rx *rx)
 {
 	uint32_t info[SK_MEMINFO_VARS];
-	int count;
 
 	if (!read_meminfo(rx, info))
 		return POLL_BLOCKED;
 	if (info[SK_MEMINFO_RMEM_ALLOC] <= info[SK_MEMINFO_RCVBUF] / 2)
 		return info[SK_MEMINFO_RMEM_ALLOC] ? POLL_BLOCKED : POLL_IDLE;
-
-	for (unsigned i = 0; i < BATCH; i++)
-		aim(rx, i, NULL, 0);
-	count = receive(rx, BATCH);
-	for (int i = 0; i < count; i++)
-		counter_add(&ring->counters.drops[DROP_RING_FULL], train_of(rx, i).count);
-	return count < 0 ? count : POLL_BUSY;
+	return discard(ring, rx, DROP_RING_FULL) < 0 ? -EIO : POLL_BUSY;
 }
 
 int socket_rx_poll(struct channel *channel)
 {
 	struct socket_rx *rx = channel->state;
 	struct ring *ring = &channel->ring;
+	struct batch *b = rx->batch;
 	int count;
 
 	if (!rx->ready) {
 		int free_slots = ring_rx_reclaim(ring);
-		unsigned enough = BATCH_BYTES / MAX(rx->last_bytes, 1);
+		unsigned room, enough = BATCH_BYTES / MAX(rx->last_bytes, 1);
 
 		if (free_slots < 0)
 			return free_slots;
-		rx->ready = lanes_offer(&rx->lanes, ring->head,
-					MIN((unsigned)free_slots / rx->slots_a_message, enough),
-					rx->offsets);
-		if (!rx->ready)
+		room = lanes_offer(&rx->lanes, ring->head,
+				   MIN((unsigned)free_slots / rx->slots_a_message, enough),
+				   b->offsets);
+		if (!room)
 			return shed(ring, rx);
-		for (unsigned i = 0; i < rx->ready; i++)
-			aim(rx, i, ring->shared.data + rx->offsets[i], LANE_PAGE);
+		make_ready(ring, b, room, false);
+		rx->ready = true;
 	}
 
 	/* A lone packet should not wait while the kernel looks for a second. */
-	count = receive(rx, rx->was_empty ? 1 : rx->ready);
+	count = receive(rx, rx->was_empty ? 1 : b->count);
 	if (count == 0 && !rx->was_empty)
-		ring_rx_expect(ring, rx->offsets[0], rx->last_bytes);
+		ring_rx_expect(ring, b->offsets[0], rx->last_bytes);
 	rx->was_empty = count == 0;
 	if (count <= 0)
 		return count < 0 ? count : POLL_IDLE;
 	deliver(ring, rx, count);
-	rx->ready = 0;
+	rx->ready = false;
 	return POLL_BUSY;
+}
+
+static bool in_a_lane(const struct lanes *lanes, uint32_t offset, uint32_t size)
+{
+	return offset / lanes->lane_bytes < lanes->count && size <= LANE_PAGE &&
+	       offset % lanes->lane_bytes + size <= lanes->lane_bytes;
+}
+
+/* The lanes follow from the slots on loan. A tenant that has changed those spoils only its data. */
+static void rebuild_lanes(const struct ring *ring, struct lanes *lanes)
+{
+	for (uint64_t p = ring->head; p < ring->tail; p++) {
+		uint64_t word = gpudx_dev_load64(&ring->shared.words[ring_slot(ring, p)]);
+
+		if (in_a_lane(lanes, (uint32_t)word, gpudx_word_size(word)))
+			lanes_use(lanes, (uint32_t)word, gpudx_word_size(word), p + 1);
+	}
+}
+
+bool socket_rx_replay(struct channel *channel)
+{
+	struct socket_rx *rx = channel->state;
+	struct ring *ring = &channel->ring;
+	struct batch *b = rx->batch;
+	bool current = b->sequence == ring->saved->sequence;
+	int count = current ? messages_moved(b->headers, MIN(b->count, BATCH)) : 0;
+
+	if (count && (b->head < ring->head || b->head > ring->tail))
+		return false;
+	for (int i = 0; i < count; i++) {
+		struct msghdr *header = &b->headers[i].msg_hdr;
+
+		header->msg_control = b->messages[i].control;
+		if (header->msg_controllen > sizeof(b->messages[i].control) ||
+		    (!b->discards && !in_a_lane(&rx->lanes, b->offsets[i], LANE_PAGE)))
+			return false;
+	}
+
+	/* The tenant may have had some of the batch already; those slots get the same again. */
+	if (count)
+		ring->head = b->head;
+	rebuild_lanes(ring, &rx->lanes);
+	if (b->discards)
+		count_discarded(ring, b, count, DROP_RING_FULL);
+	else
+		deliver(ring, rx, count);
+	return true;
 }
 
 void socket_rx_refresh(struct channel *channel)
 {
-	struct socket_rx *rx = channel->state;
+	uint64_t *drops = &channel->ring.counters.drops[DROP_KERNEL];
 	uint32_t info[SK_MEMINFO_VARS];
 
-	if (!read_meminfo(rx, info))
-		return;
-	/* The kernel's counter wraps at 32 bits. */
-	counter_add(&channel->ring.counters.drops[DROP_KERNEL],
-		    info[SK_MEMINFO_DROPS] - rx->kernel_drops);
-	rx->kernel_drops = info[SK_MEMINFO_DROPS];
+	/* The kernel's counter is the low half of ours. */
+	if (read_meminfo(channel->state, info))
+		counter_add(drops, info[SK_MEMINFO_DROPS] - (uint32_t)counter_read(drops));
+}
+
+void socket_rx_stop(struct channel *channel)
+{
+	/* Bounded by what the buffer can hold, since a sender need not stop. */
+	for (uint64_t left = channel->burst_bytes / 256 / BATCH + 1; left; left--)
+		if (discard(&channel->ring, channel->state, DROP_CLOSED) < BATCH)
+			break;
 }

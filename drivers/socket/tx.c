@@ -1,4 +1,5 @@
 /* The kernel copies datagrams straight from the tenant's ring, like ones joined into GSO trains. */
+#include <assert.h>
 #include <netinet/udp.h>
 #include <stdio.h>
 
@@ -9,12 +10,26 @@
 #define BATCH_SLOTS 1024
 #define BATCH_BYTES (256 * KiB) /* bounds how long a neighbour waits for the worker */
 #define MAX_TRAIN 64            /* what every kernel with GSO takes */
+#define MAX_SEGMENT (GPUDX_MAX_PACKET / 2)
 #define TRIES 3
+#define PROBATION 4096
+
+/* It outlives the daemon, and the kernel writes into it: so no crash sends a packet twice. */
+struct batch {
+	uint64_t sequence; /* the ring's, when the batch went to the kernel */
+	uint64_t count;
+	struct mmsghdr headers[BATCH];
+	struct tally {
+		uint64_t end; /* the ring position after the message's last packet */
+		uint32_t count, bytes;
+	} tallies[BATCH];
+};
+
+static_assert(sizeof(struct batch) == 2576, "restart records hold it");
 
 struct message {
 	struct gpudx_address peer; /* port 0: the connected one */
-	uint32_t segment, count, bytes;
-	uint64_t end; /* the ring position after its last packet */
+	uint32_t segment;
 	union sockaddr_ip name;
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))];
 };
@@ -22,18 +37,18 @@ struct message {
 struct socket_tx {
 	struct socket_channel base;
 	struct gpudx_address destination; /* port 0 if connected, or if there is none */
-	bool connected;
 	uint32_t max_segment; /* the largest packet worth trying in a train; 0 without GSO */
+	unsigned probation;   /* batches until a lowered max_segment is raised again */
 	unsigned failures;    /* of the message at the head */
 
+	struct batch *batch;
 	unsigned count, iov_count;
-	struct mmsghdr headers[BATCH];
 	struct message messages[BATCH];
 	struct iovec iovs[BATCH_SLOTS];
 };
 
 int socket_tx_start(struct channel *channel, struct endpoint *endpoint,
-		    const struct udp_options *options, bool connected)
+		    const struct udp_options *options)
 {
 	struct socket_tx *tx = calloc(1, sizeof(*tx));
 	size_t said = strlen(channel->why);
@@ -41,13 +56,13 @@ int socket_tx_start(struct channel *channel, struct endpoint *endpoint,
 	if (!tx)
 		return -ENOMEM;
 	tx->base.endpoint = endpoint;
-	tx->connected = connected;
-	if (!connected)
+	tx->batch = channel->saved;
+	if (!endpoint->connected)
 		tx->destination = options->address;
 
 	/* An old kernel would ignore the control message, and send a train as one datagram. */
 	if (options->offload && endpoint_set(endpoint, SOL_UDP, UDP_SEGMENT, 0))
-		tx->max_segment = GPUDX_MAX_PACKET / 2;
+		tx->max_segment = MAX_SEGMENT;
 	else if (options->offload)
 		snprintf(channel->why + said, sizeof(channel->why) - said,
 			 "; this kernel has no UDP GSO");
@@ -56,27 +71,30 @@ int socket_tx_start(struct channel *channel, struct endpoint *endpoint,
 	return 0;
 }
 
-static bool extends_train(const struct socket_tx *tx, const struct message *m,
-			  const struct tx_entry *e)
+static bool extends_train(const struct socket_tx *tx, const struct tx_entry *e)
 {
+	const struct message *m = &tx->messages[tx->count - 1];
+	const struct tally *t = &tx->batch->tallies[tx->count - 1];
+
 	return e->size && e->size <= m->segment && m->segment <= tx->max_segment &&
-	       m->bytes == m->segment * m->count && m->count < MAX_TRAIN &&
-	       m->bytes + e->size <= GPUDX_MAX_PACKET &&
+	       t->bytes == m->segment * t->count && t->count < MAX_TRAIN &&
+	       t->bytes + e->size <= GPUDX_MAX_PACKET &&
 	       memcmp(&m->peer, &e->peer, sizeof(m->peer)) == 0;
 }
 
 static void begin_message(struct socket_tx *tx, const struct tx_entry *e)
 {
-	struct message *m = &tx->messages[tx->count];
-	struct msghdr *header = &tx->headers[tx->count++].msg_hdr;
+	unsigned i = tx->count++;
+	struct message *m = &tx->messages[i];
+	struct mmsghdr *header = &tx->batch->headers[i];
 
 	m->peer = e->peer;
 	m->segment = e->size;
-	m->count = m->bytes = 0;
-	*header = (struct msghdr){ .msg_iov = &tx->iovs[tx->iov_count] };
+	tx->batch->tallies[i] = (struct tally){ 0 };
+	*header = (struct mmsghdr){ { .msg_iov = &tx->iovs[tx->iov_count] }, UNTOUCHED };
 	if (e->peer.port) {
-		header->msg_name = &m->name;
-		header->msg_namelen = address_to_sockaddr(&e->peer, &m->name);
+		header->msg_hdr.msg_name = &m->name;
+		header->msg_hdr.msg_namelen = address_to_sockaddr(&e->peer, &m->name);
 	}
 }
 
@@ -85,21 +103,20 @@ static void append(struct socket_tx *tx, const struct tx_entry *e, uint32_t coun
 		   uint64_t position)
 {
 	struct message *m = &tx->messages[tx->count - 1];
-	struct msghdr *header = &tx->headers[tx->count - 1].msg_hdr;
-	struct iovec *last = m->count ? &tx->iovs[tx->iov_count - 1] : NULL;
+	struct tally *t = &tx->batch->tallies[tx->count - 1];
+	struct msghdr *header = &tx->batch->headers[tx->count - 1].msg_hdr;
+	struct iovec *last = &tx->iovs[tx->iov_count - (t->count != 0)];
 	uint32_t bytes = e->size * count;
 
-	if (last && (uint8_t *)last->iov_base + last->iov_len == e->data) {
+	if (t->count && (uint8_t *)last->iov_base + last->iov_len == e->data) {
 		last->iov_len += bytes;
 	} else {
 		tx->iovs[tx->iov_count++] = (struct iovec){ e->data, bytes };
 		header->msg_iovlen++;
 	}
-	m->count += count;
-	m->bytes += bytes;
-	m->end = position + count;
+	*t = (struct tally){ position + count, t->count + count, t->bytes + bytes };
 
-	if (m->count > 1 && !header->msg_control) {
+	if (t->count > 1 && !header->msg_control) {
 		struct cmsghdr *c = (struct cmsghdr *)m->control;
 		uint16_t segment = (uint16_t)m->segment;
 
@@ -114,41 +131,47 @@ static void append(struct socket_tx *tx, const struct tx_entry *e, uint32_t coun
 
 /* The fast way to a long train: how many slots from `position` are full ones just like it. */
 static uint32_t run_length(const struct ring *ring, const struct socket_tx *tx,
-			   const struct tx_entry *e, uint64_t position)
+			   const struct tx_entry *e, uint64_t position, uint32_t max)
 {
-	const struct message *m = &tx->messages[tx->count - 1];
 	uint32_t room;
 
 	if (e->kind != GPUDX_TX_DEFAULT || e->size != ring->geometry.stride ||
-	    e->size != m->segment || e->size > tx->max_segment)
+	    e->size != tx->messages[tx->count - 1].segment || e->size > tx->max_segment)
 		return 1;
-	room = MIN(MAX_TRAIN, GPUDX_MAX_PACKET / e->size) - m->count;
-	return 1 + ring_tx_alike(ring, position + 1, e->size, room - 1);
+	room = MIN(MAX_TRAIN, GPUDX_MAX_PACKET / e->size) - tx->batch->tallies[tx->count - 1].count;
+	return 1 + ring_tx_alike(ring, position + 1, e->size, MIN(room, max) - 1);
 }
 
 /* Settles where an entry goes. Returns the cause for which it cannot, or DROP_CAUSES. */
-static enum drop_cause route(const struct socket_tx *tx, struct tx_entry *e)
+static enum drop_cause route(const struct channel *channel, struct tx_entry *e)
 {
+	const struct socket_tx *tx = channel->state;
+
 	if (e->kind == GPUDX_TX_TOO_LARGE)
 		return DROP_TOO_LARGE;
 	if (e->peer.port > UINT16_MAX)
 		return DROP_UNREACHABLE;
-	if (!e->peer.port)
-		e->peer = tx->destination;
-	return e->peer.port || tx->connected ? DROP_CAUSES : DROP_UNREACHABLE;
+	if (e->peer.port)
+		return destinations_allow(&channel->destinations, &e->peer) ? DROP_CAUSES
+									    : DROP_REFUSED;
+	e->peer = tx->destination;
+	return e->peer.port || tx->base.endpoint->connected ? DROP_CAUSES : DROP_UNREACHABLE;
 }
 
 /*
  * Builds a batch from the head of the ring. Slots ahead of its first message that need no sending
  * are finished here. Returns how many slots it went over, or -EPROTO.
  */
-static int gather(struct ring *ring, struct socket_tx *tx)
+static int gather(struct channel *channel)
 {
+	struct socket_tx *tx = channel->state;
+	struct ring *ring = &channel->ring;
 	uint64_t first = ring->head, position = first, finished = first, bytes = 0;
+	uint64_t end = first + MIN(channel->budget, BATCH_SLOTS);
 	int r = 0;
 
 	tx->count = tx->iov_count = 0;
-	for (uint32_t step; position - first < BATCH_SLOTS; position += step) {
+	for (uint32_t step; position < end; position += step) {
 		enum drop_cause cause;
 		struct tx_entry e;
 
@@ -156,9 +179,9 @@ static int gather(struct ring *ring, struct socket_tx *tx)
 		r = ring_tx_peek(ring, position, &e);
 		if (r <= 0)
 			break;
-		cause = route(tx, &e);
+		cause = route(channel, &e);
 		if (e.kind == GPUDX_TX_UNUSED && tx->count) {
-			tx->messages[tx->count - 1].end = position + 1;
+			tx->batch->tallies[tx->count - 1].end = position + 1;
 			continue;
 		}
 		if (e.kind == GPUDX_TX_UNUSED || cause != DROP_CAUSES) {
@@ -169,12 +192,12 @@ static int gather(struct ring *ring, struct socket_tx *tx)
 			finished = position + 1;
 			continue;
 		}
-		if (!tx->count || !extends_train(tx, &tx->messages[tx->count - 1], &e)) {
+		if (!tx->count || !extends_train(tx, &e)) {
 			if (tx->count == BATCH || bytes >= BATCH_BYTES)
 				break;
 			begin_message(tx, &e);
 		}
-		step = run_length(ring, tx, &e, position);
+		step = run_length(ring, tx, &e, position, (uint32_t)(end - position));
 		append(tx, &e, step, position);
 		bytes += (uint64_t)e.size * step;
 	}
@@ -194,7 +217,7 @@ static enum drop_cause cause_of(int code)
 /* The kernel refused the batch's first message. */
 static int refused(struct ring *ring, struct socket_tx *tx, int code)
 {
-	const struct message *m = &tx->messages[0];
+	const struct tally *t = &tx->batch->tallies[0];
 
 	if (code == EAGAIN || code == ENOBUFS || code == ENOMEM)
 		return POLL_BLOCKED;
@@ -205,31 +228,31 @@ static int refused(struct ring *ring, struct socket_tx *tx, int code)
 		return POLL_BUSY;
 	tx->failures = 0;
 
-	if (m->count > 1 && code == EIO) { /* the route cannot do GSO */
-		tx->max_segment = 0;
-	} else if (m->count > 1 && (code == EMSGSIZE || code == EINVAL)) { /* over the MTU */
-		tx->max_segment = m->segment - 1;
+	/* EIO: the route cannot do GSO. The others: over its MTU. Later peers may have other
+	 * routes. */
+	if (t->count > 1 && (code == EIO || code == EMSGSIZE || code == EINVAL)) {
+		tx->max_segment = code == EIO ? 0 : tx->messages[0].segment - 1;
+		tx->probation = PROBATION;
 	} else {
-		counter_add(&ring->counters.drops[cause_of(code)], m->count);
-		ring_tx_complete(ring, m->end);
+		counter_add(&ring->counters.drops[cause_of(code)], t->count);
+		ring_tx_complete(ring, t->end);
 	}
 	return POLL_BUSY;
 }
 
-static void complete(struct ring *ring, struct socket_tx *tx, int sent)
+static void complete(struct ring *ring, const struct batch *b, int sent)
 {
 	for (int i = 0; i < sent; i++) {
-		counter_add(&ring->counters.packets, tx->messages[i].count);
-		counter_add(&ring->counters.bytes, tx->messages[i].bytes);
+		counter_add(&ring->counters.packets, b->tallies[i].count);
+		counter_add(&ring->counters.bytes, b->tallies[i].bytes);
 	}
-	ring_tx_complete(ring, tx->messages[sent - 1].end);
-	tx->failures = 0;
+	ring_tx_complete(ring, b->tallies[sent - 1].end);
 }
 
 int socket_tx_poll(struct channel *channel)
 {
 	struct socket_tx *tx = channel->state;
-	int slots = gather(&channel->ring, tx), sent, code;
+	int slots = gather(channel), sent, code;
 
 	if (slots <= 0)
 		return slots < 0 ? slots : POLL_IDLE;
@@ -238,12 +261,32 @@ int socket_tx_poll(struct channel *channel)
 
 	for (size_t at = 64; at < MIN(tx->iovs[0].iov_len, RING_PREFETCH); at += 64)
 		__builtin_prefetch((uint8_t *)tx->iovs[0].iov_base + at);
-	sent = sendmmsg(tx->base.endpoint->fd, tx->headers, tx->count, 0);
+	tx->batch->count = tx->count;
+	__atomic_store_n(&tx->batch->sequence, channel->ring.saved->sequence, __ATOMIC_RELEASE);
+	sent = sendmmsg(tx->base.endpoint->fd, tx->batch->headers, tx->count, MSG_DONTWAIT);
 	code = errno;
 	if (sent < (int)tx->count)
 		endpoint_drain_errors(tx->base.endpoint);
 	if (sent <= 0)
 		return refused(&channel->ring, tx, code);
-	complete(&channel->ring, tx, sent);
+
+	complete(&channel->ring, tx->batch, sent);
+	tx->failures = 0;
+	if (tx->probation && --tx->probation == 0)
+		tx->max_segment = MAX_SEGMENT;
 	return POLL_BUSY;
+}
+
+bool socket_tx_replay(struct channel *channel)
+{
+	const struct batch *b = channel->saved;
+	struct ring *ring = &channel->ring;
+	bool current = b->sequence == ring->saved->sequence;
+	int sent = current ? messages_moved(b->headers, (unsigned)MIN(b->count, BATCH)) : 0;
+
+	if (sent && b->tallies[sent - 1].end - ring->head > ring_slots(ring))
+		return false;
+	if (sent)
+		complete(ring, b, sent);
+	return true;
 }

@@ -12,6 +12,8 @@
  *   -ESHUTDOWN     the daemon was stopped
  *   -ECONNRESET    the daemon died
  *   -ECONNABORTED  an administrator evicted this tenant
+ *   -EACCES        a new policy forbids the queue
+ *   -ENETRESET     the queue could not be kept over a restart: see gpudx_queue_reopen()
  *   -EPROTO        this process damaged the ring
  *   -EIO           the device failed
  * All but the first are final. Packets that an rx ring already holds are delivered before any
@@ -90,6 +92,13 @@ void gpudx_queue_stop(struct gpudx_queue *q);
 
 /* Gives a tx queue up to a second to drain. No kernel may still use the queue. Takes NULL. */
 void gpudx_queue_close(struct gpudx_queue *q);
+
+/*
+ * After -ENETRESET: opens the queue again in the same handle, with the same options and port. As
+ * for closing, nothing may be using it. Loans, descriptors, the fd and gpudx_queue_info()'s strings
+ * are void, and the counters start over. Reopen an rx queue before those that send from it.
+ */
+int gpudx_queue_reopen(struct gpudx_queue *q);
 
 /* The strings live as long as the queue. */
 struct gpudx_queue_info {

@@ -19,7 +19,7 @@ struct gpudx_address {
 		uint8_t ip[16];
 	};
 	uint32_t scope; /* interface index of a link-local IPv6 address, else 0 */
-	uint32_t port;	/* host byte order */
+	uint32_t port;  /* host byte order */
 };
 
 /*

@@ -18,6 +18,7 @@
 #define GPUDX_INLINE static inline __attribute__((always_inline, unused))
 #endif
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #ifdef __CUDA_ARCH__
 
 #define GPUDX_NO_UNROLL _Pragma("unroll 1")
@@ -90,7 +91,6 @@ GPUDX_INLINE void gpudx_sys_pause(void)
 
 #define GPUDX_NO_UNROLL
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #define GPUDX_LOAD_(name, type, order, ptx, reg)                                                   \
 	GPUDX_INLINE type name(const type *p)                                                      \
 	{                                                                                          \
@@ -101,7 +101,6 @@ GPUDX_INLINE void gpudx_sys_pause(void)
 	{                                                                                          \
 		__atomic_store_n(p, value, __ATOMIC_##order);                                      \
 	}
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 GPUDX_INLINE void gpudx_sys_load_acquire2x32(const uint32_t *p, uint32_t *first, uint32_t *second)
 {
@@ -148,6 +147,7 @@ GPUDX_INLINE void gpudx_sys_pause(void)
 }
 
 #endif
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* clang-format off */
 GPUDX_LOAD_(gpudx_sys_load32,           uint32_t, RELAXED, "relaxed.sys.global.u32", "r")

@@ -1,0 +1,17 @@
+/* What all of one user's connections hold together. Quotas and the send rate bind that. */
+#pragma once
+
+#include "daemon/config/rules.h"
+#include "daemon/daemon.h"
+#include "daemon/worker.h"
+
+struct user {
+	struct list link;
+	uid_t uid;
+	uint64_t used[RULE_LIMITS];
+	_Alignas(128) struct pace pace;
+};
+
+/* Counts one more connection. NULL if memory is short. */
+struct user *user_get(struct daemon *daemon, uid_t uid);
+void user_put(struct user *user);
