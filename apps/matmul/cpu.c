@@ -93,7 +93,7 @@ TEAM_INLINE int team_recv(struct team *t, uint64_t timeout_ns)
 		team_copy(t, t->stage, in->data, matmul_min(in->size, MATMUL_MAX_DATAGRAM));
 		t->packet = t->stage;
 	}
-	t->receiving = (uint32_t)team_share(t, gpudx_dev_load32(&s->table->receiving));
+	t->window = (uint32_t)team_share(t, fair_window(s));
 	return 0;
 }
 

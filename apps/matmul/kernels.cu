@@ -58,7 +58,7 @@ TEAM_INLINE void stage_packet(const void *from, uint32_t bytes)
 TEAM_INLINE int team_recv(team *t, uint64_t timeout_ns)
 {
 	__shared__ uint64_t now;
-	__shared__ uint32_t receiving;
+	__shared__ uint32_t window;
 	__shared__ bool spare;
 	const server *s = t->server;
 	gpudx_packet mine = {};
@@ -81,7 +81,7 @@ TEAM_INLINE int team_recv(team *t, uint64_t timeout_ns)
 		spare = t->quick &&
 			gpudx::reserve<gpudx::thread>(s->gpu_tx, t->scratch->out[0], 0) == 1;
 	if (t->rank == THREADS - 33) {
-		receiving = gpudx_dev_load32(&s->table->receiving);
+		window = fair_window(s);
 		now = gpudx_now();
 	}
 	stage_packet(reinterpret_cast<const void *>(it.x), min(t->bytes, MATMUL_MAX_DATAGRAM));
@@ -91,7 +91,7 @@ TEAM_INLINE int team_recv(team *t, uint64_t timeout_ns)
 	__syncthreads();
 
 	t->now = now;
-	t->receiving = receiving;
+	t->window = window;
 	t->spare = spare;
 	return 0;
 }
@@ -160,6 +160,7 @@ TEAM_INLINE void team_scatter(team *t, const uint8_t *from, uint32_t bytes, uint
 TEAM_INLINE void team_multiply(team *t, const float *a, const float *b, float *c, uint32_t m,
 			       uint32_t k, uint32_t n)
 {
+	__builtin_assume(__isShared(a) && __isShared(b));
 	multiply_together(t, a, b, c, m, k, n);
 }
 

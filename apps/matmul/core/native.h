@@ -195,9 +195,11 @@ TEAM_INLINE void on_request(struct team *t, const struct matmul_header *h)
 	table_put(t, pin.index);
 }
 
-TEAM_INLINE uint32_t fair_window(const struct team *t)
+/* For one thread. */
+TEAM_INLINE uint32_t fair_window(const struct server *s)
 {
-	uint32_t share = t->server->capacity / (t->receiving ? t->receiving : 1);
+	uint32_t receiving = gpudx_dev_load32(&s->table->receiving);
+	uint32_t share = s->capacity / (receiving ? receiving : 1);
 
 	return share < MIN_WINDOW ? MIN_WINDOW : matmul_min(share, MAX_WINDOW);
 }
@@ -218,7 +220,7 @@ TEAM_INLINE void native_handle(struct team *t)
 	/* From here on `h` is the header of any reply. */
 	token = h.token;
 	h.token = 0;
-	h.window = fair_window(t);
+	h.window = t->window;
 	t->quick = matmul_stateless(&h);
 
 	/* An answer no larger than its request is no use to someone who forges the source. */

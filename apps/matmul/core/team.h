@@ -38,7 +38,7 @@ struct team {
 
 	const uint8_t *packet; /* aligned to 16, and perhaps in `stage` */
 	uint32_t bytes;        /* only the first MATMUL_MAX_DATAGRAM may be read */
-	uint32_t receiving;    /* the table's count when it came */
+	uint32_t window;       /* fair_window() when it came */
 	uint64_t now;
 
 	bool quick;  /* the last packet was answered at once, so the next is likely to be */
@@ -51,7 +51,7 @@ TEAM_INLINE void team_sync(struct team *t);
 /* Returns the leader's `value`, and synchronises. */
 TEAM_INLINE uint64_t team_share(struct team *t, uint64_t value);
 
-/* Returns 0 with `packet`, `bytes`, `receiving` and scratch->in set, or a status. Sets `now`. */
+/* Returns 0 with `packet`, `bytes`, `window` and scratch->in set, or a status. Sets `now`. */
 TEAM_INLINE int team_recv(struct team *t, uint64_t timeout_ns);
 
 /* Synchronises, and gives back the packet and any spare. */

@@ -141,7 +141,7 @@ static struct team begin(struct plain *p, struct scratch *scratch)
 			      .server = &p->server,
 			      .scratch = scratch,
 			      .stage = stage,
-			      .receiving = p->server.table->receiving,
+			      .window = fair_window(&p->server),
 			      .now = p->now };
 }
 
