@@ -45,7 +45,7 @@ static void *watch(void *tenant)
 	pthread_mutex_unlock(&t->rpc_lock);
 
 	pthread_mutex_lock(&t->lock);
-	t->ended = code == ESHUTDOWN || code == ECONNABORTED ? code : ECONNRESET;
+	t->ended = code == ESHUTDOWN || code == ECONNABORTED || code == EACCES ? code : ECONNRESET;
 	list_for_each(struct gpudx_queue, q, &t->queues, link)
 		queue_end(q, t->ended);
 	pthread_mutex_unlock(&t->lock);
