@@ -2,6 +2,7 @@
 
 #include "daemon/queue.h"
 #include "daemon/service.h"
+#include "daemon/user.h"
 
 #define MAX_DRIVERS 16
 
@@ -43,6 +44,7 @@ static void apply(struct daemon *daemon, struct config *config)
 	}
 	list_for_each(struct queue, q, &daemon->queues, link)
 		queue_apply_policy(q);
+	users_restart_pace(daemon);
 }
 
 static void run(uv_work_t *work)

@@ -1,5 +1,14 @@
 #include "daemon/user.h"
 
+/* One who is ahead of their send rate is kept, or coming back would earn a new burst. */
+static void forget_if_done(struct user *user)
+{
+	if (user->used[RULE_CONNECTIONS] || gpudx_dev_load64(&user->pace.paid_until) > gpudx_now())
+		return;
+	list_remove(&user->link);
+	free(user);
+}
+
 struct user *user_get(struct daemon *daemon, uid_t uid)
 {
 	struct user *user;
@@ -9,6 +18,7 @@ struct user *user_get(struct daemon *daemon, uid_t uid)
 			known->used[RULE_CONNECTIONS]++;
 			return known;
 		}
+		forget_if_done(known);
 	}
 	user = aligned_alloc(_Alignof(struct user), sizeof(*user));
 	if (!user)
@@ -20,8 +30,12 @@ struct user *user_get(struct daemon *daemon, uid_t uid)
 
 void user_put(struct user *user)
 {
-	if (--user->used[RULE_CONNECTIONS])
-		return;
-	list_remove(&user->link);
-	free(user);
+	user->used[RULE_CONNECTIONS]--;
+	forget_if_done(user);
+}
+
+void users_restart_pace(struct daemon *daemon)
+{
+	list_for_each(struct user, user, &daemon->users, link)
+		gpudx_dev_store64(&user->pace.paid_until, 0);
 }

@@ -15,3 +15,6 @@ struct user {
 /* Counts one more connection. NULL if memory is short. */
 struct user *user_get(struct daemon *daemon, uid_t uid);
 void user_put(struct user *user);
+
+/* After a reload: a wait that was earned at an old rate must not outlast it. */
+void users_restart_pace(struct daemon *daemon);

@@ -332,8 +332,6 @@ static void on_restrict(struct worker *w, const struct order *order)
 {
 	(void)w;
 	order->task->channel.destinations = *order->destinations;
-	if (order->task->send_rate != order->send_rate)
-		gpudx_dev_store64(&order->task->pace->paid_until, 0);
 	order->task->send_rate = order->send_rate;
 }
 
