@@ -50,6 +50,9 @@ static int judge(struct queue *q, struct error *error)
 	int r = tenant_judged(t, RULE_DEVICES,
 			      policy_check_device(policy, q->device->device.name, error), error);
 
+	if (!r && q->source_port)
+		r = tenant_judged(t, RULE_PORTS, policy_check_port(policy, q->source_port, error),
+				  error);
 	if (r || !q->has_address)
 		return r;
 	if (queue_direction(q) == RX)
@@ -157,6 +160,7 @@ int queue_new(struct tenant *t, struct queue *from, struct queue **ret, struct e
 	q->near_cpu = request->near_cpu;
 	q->require_direct = request->require_direct;
 	q->from = from;
+	q->source_port = from ? from->address.port : 0;
 	r = admit(q, request, error);
 	if (r) {
 		discard(q);
@@ -215,6 +219,7 @@ int queue_resume(struct tenant *t, uint64_t id, const Gpudx__State__Queue *facts
 	q->task.busy_poll = facts->busy_poll;
 	q->task.silent = facts->gpu;
 	q->near_cpu = facts->near_cpu;
+	q->source_port = facts->source_port;
 	r = readmit(q, facts, error);
 	if (r) {
 		discard(q);

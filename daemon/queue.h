@@ -29,6 +29,7 @@ struct queue {
 	bool has_url;
 	bool has_address;
 	struct gpudx_address address; /* the URL's: what policy judges */
+	uint32_t source_port;         /* tx: that of the rx queue that it sends from, or 0 */
 	char *refusal;                /* why a reload ended it */
 
 	int memfd;

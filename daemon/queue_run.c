@@ -78,6 +78,7 @@ static int keep(struct queue *q, const struct queue *from, struct error *error)
 	facts.gpu = q->task.silent;
 	facts.busy_poll = q->task.busy_poll;
 	facts.near_cpu = q->near_cpu;
+	facts.source_port = q->source_port;
 	facts.device = q->device->device.name;
 	facts.driver = (char *)q->device->device.driver->name;
 	facts.url = channel->url;
