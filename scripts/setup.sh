@@ -86,6 +86,27 @@ need_packages() {
 		"${missing[@]}" || die "apt could not install: ${missing[*]}"
 }
 
+# For a package that would start a service if it were installed. Its dependencies are left out.
+need_unpacked() {
+	local dir=$root/build/unpacked/$1
+
+	in_bundle && return
+	command -v apt-get >/dev/null || return 0
+	if [[ ! -d $dir ]]; then
+		say "Unpacking into build/unpacked: $1"
+		rm -rf "$dir.new"
+		mkdir -p "$dir.new"
+		(
+			cd "$dir.new"
+			apt-get download "$1" &>/dev/null ||
+				{ quietly apt-get -q update && quietly apt-get -q download "$1"; } &&
+				dpkg-deb -x ./*.deb . && rm ./*.deb
+		) || die "apt could not download $1: run apt-get update as root"
+		mv "$dir.new" "$dir"
+	fi
+	PATH=$dir/usr/bin:$PATH
+}
+
 # Installs scripts/requirements/NAME.txt, for each NAME, into .venv, and points $python there.
 need_python() {
 	local name wanted venv=$root/.venv
