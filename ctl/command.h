@@ -35,4 +35,4 @@ struct command {
 int command_show(const struct invocation *call, json_t *result, struct error *error);
 
 extern const struct command status_command, devices_command, tenants_command, queues_command,
-	evict_command, doctor_command;
+	top_command, evict_command, reload_command, doctor_command;

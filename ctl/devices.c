@@ -44,7 +44,7 @@ static void print(json_t *result)
 	};
 	const char *no_gpu = json_string_value(json_object_get(result, "no_gpu"));
 
-	table_print(columns, json_object_get(result, "devices"));
+	table_write(stdout, columns, json_object_get(result, "devices"));
 	if (no_gpu)
 		printf("\n%s\n", no_gpu);
 }

@@ -26,6 +26,19 @@ static inline json_int_t number_at(const json_t *object, const char *key)
 	return json_integer_value(json_object_get(object, key));
 }
 
+static inline double real_at(const json_t *object, const char *key)
+{
+	return json_number_value(json_object_get(object, key));
+}
+
+/* A new reference to a member, or null. */
+static inline json_t *copy_at(const json_t *object, const char *key)
+{
+	json_t *value = json_object_get(object, key);
+
+	return value ? json_incref(value) : json_null();
+}
+
 struct member {
 	const char *key;
 	json_t *value;

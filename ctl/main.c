@@ -12,8 +12,8 @@
 #define EXIT_USAGE 2
 
 static const struct command *const commands[] = {
-	&status_command, &devices_command, &tenants_command,
-	&queues_command, &evict_command,   &doctor_command,
+	&status_command, &devices_command, &tenants_command, &queues_command,
+	&top_command,    &evict_command,   &reload_command,  &doctor_command,
 };
 
 static void print_help(void)
@@ -27,10 +27,13 @@ static void print_help(void)
 		printf("  %-15s%s\n", usage, commands[i]->summary);
 	}
 	puts("\nOptions:\n"
-	     "  --json         print one JSON object instead of a table\n"
+	     "  --json         print one JSON object instead of a table; for top, one a line\n"
 	     "  --socket PATH  the daemon's socket; by default $GPUDX_SOCKET, else that of\n"
 	     "                 your own daemon, else " SYSTEM_SOCKET "\n"
 	     "  --help, --version\n"
+	     "\nOptions of top, which q ends:\n"
+	     "  --interval S   seconds between frames; 1 by default\n"
+	     "  --count N      end after N frames\n"
 	     "\nOptions of doctor:\n"
 	     "  --root DIR     read DIR/sys, DIR/proc and DIR/dev\n"
 	     "  --timeout S    seconds to wait for the daemon, and for CUDA; 10 by default");
@@ -71,6 +74,8 @@ static const struct option options[] = {
 	{ "socket", required_argument, NULL, 's' },
 	{ "root", required_argument, NULL, 'r' },
 	{ "timeout", required_argument, NULL, 't' },
+	{ "interval", required_argument, NULL, 'i' },
+	{ "count", required_argument, NULL, 'c' },
 	{ "help", no_argument, NULL, 'h' },
 	{ "version", no_argument, NULL, 'V' },
 	{ 0 },
@@ -79,6 +84,8 @@ static const struct option options[] = {
 /* The command that an option belongs to, or NULL if it suits all. */
 static const struct command *owner_of(int option)
 {
+	if (option == 'i' || option == 'c')
+		return &top_command;
 	return option == 'r' || option == 't' ? &doctor_command : NULL;
 }
 
@@ -98,6 +105,13 @@ static int parse_value(int option, const char *text, struct invocation *call, st
 	case 'r':
 		call->root = text;
 		return 0;
+	case 'c':
+		if (!text_to_number(text, UINT64_MAX, &call->count) || call->count == 0)
+			return fail(error, EINVAL, "--count takes a whole number from 1, not '%s'",
+				    text);
+		return 0;
+	case 'i':
+		return parse_seconds(known->name, text, &call->interval_ns, error);
 	default:
 		return parse_seconds(known->name, text, &call->timeout_ns, error);
 	}
@@ -169,7 +183,7 @@ static int execute(const struct invocation *call, struct error *error)
 
 int main(int argc, char **argv)
 {
-	struct invocation call = { .timeout_ns = 10 * GPUDX_SECOND };
+	struct invocation call = { .timeout_ns = 10 * GPUDX_SECOND, .interval_ns = GPUDX_SECOND };
 	struct error error;
 	int r;
 

@@ -13,9 +13,13 @@ executable(
   'fetch.c',
   'main.c',
   'queues.c',
+  'rates.c',
+  'reload.c',
+  'screen.c',
   'status.c',
   'table.c',
   'tenants.c',
+  'top.c',
   dependencies: [proto, jansson],
   install: true,
 )

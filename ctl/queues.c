@@ -135,7 +135,7 @@ static void print(json_t *result)
 	const char *why;
 	size_t i;
 
-	table_print(columns, rows);
+	table_write(stdout, columns, rows);
 	if (json_object_size(notes))
 		putchar('\n');
 	json_object_foreach(notes, why, note)

@@ -46,6 +46,20 @@ static void write_duration(char cell[CELL_ROOM], const json_t *value)
 		snprintf(cell, CELL_ROOM, "%llds", seconds);
 }
 
+/* Three digits, and a decimal prefix. */
+static void write_rate(char cell[CELL_ROOM], const json_t *value)
+{
+	static const char *const prefixes[] = { "", "k", "M", "G", "T", "P", "E" };
+	double rate = json_number_value(value);
+	size_t prefix = 0;
+
+	for (; rate >= 999.5 && prefix + 1 < ARRAY_SIZE(prefixes); prefix++)
+		rate /= 1000;
+	snprintf(cell, CELL_ROOM, "%.*f%s", rate > 0 ? (rate < 9.995) + (rate < 99.95) : 0, rate,
+		 prefixes[prefix]);
+}
+
+const struct format as_rate = { write_rate, true };
 const struct format as_text = { write_text, false };
 const struct format as_count = { write_text, true };
 const struct format as_size = { write_size, true };
@@ -68,20 +82,19 @@ static int width_of(const char *text)
 	return width;
 }
 
-/* Without a row, the cell is the column's title. */
-static void write_cell(char cell[CELL_ROOM], const struct column *column, const json_t *row)
+void table_cell(char cell[CELL_ROOM], const struct column *column, const json_t *row)
 {
 	const json_t *value = column->key ? json_object_get(row, column->key) : row;
 
-	if (!row)
-		snprintf(cell, CELL_ROOM, "%s", column->title);
-	else if (!value || json_is_null(value))
+	if (!value || json_is_null(value))
 		snprintf(cell, CELL_ROOM, "-");
 	else
 		column->format->write(cell, value);
 }
 
-static void print_line(const struct column *columns, const int *widths, const json_t *row)
+/* Without a row, it is the line of titles. */
+static void write_line(FILE *out, const struct column *columns, const int *widths,
+		       const json_t *row)
 {
 	char cell[CELL_ROOM];
 	int owed = 0; /* spaces wait for the next cell, so that no line ends in them */
@@ -89,16 +102,19 @@ static void print_line(const struct column *columns, const int *widths, const js
 	for (size_t i = 0; columns[i].title; i++) {
 		int spare, before;
 
-		write_cell(cell, &columns[i], row);
+		if (row)
+			table_cell(cell, &columns[i], row);
+		else
+			snprintf(cell, CELL_ROOM, "%s", columns[i].title);
 		spare = widths[i] - width_of(cell);
 		before = columns[i].format->right_aligned ? spare : 0;
-		printf("%*s%s", owed + before, "", cell);
+		fprintf(out, "%*s%s", owed + before, "", cell);
 		owed = spare - before + GAP;
 	}
-	putchar('\n');
+	fputc('\n', out);
 }
 
-void table_print(const struct column *columns, const json_t *rows)
+void table_write(FILE *out, const struct column *columns, const json_t *rows)
 {
 	int widths[MAX_COLUMNS] = { 0 };
 	char cell[CELL_ROOM];
@@ -109,13 +125,13 @@ void table_print(const struct column *columns, const json_t *rows)
 		assert(i < MAX_COLUMNS);
 		widths[i] = width_of(columns[i].title);
 		json_array_foreach(rows, index, row) {
-			write_cell(cell, &columns[i], row);
+			table_cell(cell, &columns[i], row);
 			widths[i] = MAX(widths[i], width_of(cell));
 		}
 	}
-	print_line(columns, widths, NULL);
+	write_line(out, columns, widths, NULL);
 	json_array_foreach(rows, index, row)
-		print_line(columns, widths, row);
+		write_line(out, columns, widths, row);
 }
 
 void table_print_record(const struct column *columns, const json_t *record)
@@ -126,7 +142,7 @@ void table_print_record(const struct column *columns, const json_t *record)
 	for (const struct column *column = columns; column->title; column++)
 		width = MAX(width, width_of(column->title));
 	for (const struct column *column = columns; column->title; column++) {
-		write_cell(cell, column, record);
+		table_cell(cell, column, record);
 		printf("%-*s%s\n", width + GAP, column->title, cell);
 	}
 }

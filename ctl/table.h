@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 #define CELL_ROOM 512
 
@@ -12,7 +13,7 @@ struct format {
 };
 
 /* Null and missing values show as "-" in every format. */
-extern const struct format as_text, as_count, as_size, as_duration;
+extern const struct format as_text, as_count, as_size, as_duration, as_rate;
 
 /* A list of columns ends with an empty one. */
 struct column {
@@ -21,8 +22,10 @@ struct column {
 	const struct format *format;
 };
 
+void table_cell(char cell[CELL_ROOM], const struct column *column, const json_t *row);
+
 /* A line of titles, then a line for each object in the array `rows`. */
-void table_print(const struct column *columns, const json_t *rows);
+void table_write(FILE *out, const struct column *columns, const json_t *rows);
 
 /* One object, with a line for each column. */
 void table_print_record(const struct column *columns, const json_t *record);

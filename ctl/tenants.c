@@ -53,7 +53,7 @@ static void print(json_t *result)
 		{ "GPU", "gpu_bytes", &as_size },    { 0 },
 	};
 
-	table_print(columns, json_object_get(result, "tenants"));
+	table_write(stdout, columns, json_object_get(result, "tenants"));
 }
 
 const struct command tenants_command = {

@@ -119,7 +119,7 @@ static void check_buffer(struct doctor *d, const char *name, uint64_t wanted, co
 
 	about(d, "buffers", PATH("net.core.%s", name));
 	if (limit >= (int64_t)wanted)
-		report(d, OK, NULL, "%jd allows the %ju MiB that the daemon asks for", limit,
+		report(d, OK, NULL, "%jd allows the %ju MiB that the daemon wants", limit,
 		       wanted / MiB);
 	else if (d->daemon[0] && is_capable(d, d->daemon, CAP_NET_ADMIN))
 		report(d, OK, NULL, "CAP_NET_ADMIN lets the daemon exceed it");

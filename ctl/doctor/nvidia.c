@@ -180,7 +180,8 @@ static void check_mps(struct doctor *d)
 			return;
 		}
 	}
-	report(d, NOTE, "if tenants share a GPU, run nvidia-cuda-mps-control -d",
+	report(d, NOTE,
+	       "if tenants share a GPU, start gpudx-mps.service, or nvidia-cuda-mps-control -d",
 	       "not running, so two processes' kernels take turns of about 2 ms on a GPU");
 }
 

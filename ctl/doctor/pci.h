@@ -24,9 +24,10 @@ struct pci_list {
 	int count;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `card` is a name */
 #define for_each_card(card, list)                                                                  \
 	for (const struct card *card = (list)->cards;                                              \
-	     card && card < (list)->cards + (list)->count;                                         \
-	     card++) /* NOLINT(bugprone-macro-parentheses) */
+	     card && card < (list)->cards + (list)->count; card++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void pci_scan(struct doctor *d, struct pci_list *ret);

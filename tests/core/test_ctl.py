@@ -123,7 +123,11 @@ def test_status_describes_the_daemon(start_daemon):
     assert status.pop("uptime_s") < 600
     assert table(daemon.socket, "--version") == [f"gpudxctl {status.pop('version')}"]
     zeros = dict.fromkeys(["tenants", "queues", "regions", "host_bytes", "gpu_bytes"], 0)
-    assert status == {"pid": daemon.process.pid, "workers": 3, "metrics": None, **zeros}
+    assert [(w["index"], w["queues"]) for w in status.pop("workers_load")] == [
+        (i, 0) for i in range(3)
+    ]
+    nulls = dict.fromkeys(["metrics", "config"])
+    assert status == {"pid": daemon.process.pid, "workers": 3, **nulls, **zeros}
 
 
 def test_devices_has_a_gpu_or_says_why_not(daemon):
@@ -202,6 +206,13 @@ def test_no_daemon():
         (["--colour", "status"], "unknown option '--colour'"),
         (["status", "--socket"], "needs a path"),
         (["status", "--socket="], "needs a path"),
+        (["status", "--count", "1"], "--count is only for top"),
+        (["top", "--root", "/"], "--root is only for doctor"),
+        (["top", "--count", "0"], "a whole number from 1"),
+        (["top", "--interval"], "--interval needs a number"),
+        (["top", "--interval", "0"], "0.01 to 86400 seconds"),
+        (["top", "--interval", "nan"], "0.01 to 86400 seconds"),
+        (["doctor", "--timeout", "2s"], "not '2s'"),
     ],
 )
 def test_wrong_usage(args, cause, tmp_path):
@@ -212,12 +223,21 @@ def test_wrong_usage(args, cause, tmp_path):
 
 def test_help_lists_the_commands(tmp_path):
     first_words = {line.split()[0] for line in table(tmp_path / "absent", "--help") if line}
-    assert {"status", "devices", "tenants", "queues", "evict", "--json"} <= first_words
+    assert {
+        "status",
+        "devices",
+        "tenants",
+        "queues",
+        "top",
+        "evict",
+        "reload",
+        "doctor",
+    } <= first_words
 
 
 def test_status_table():
     status = {1: "1.2.3", 2: 77, 3: 90061, 4: 8, 5: 1, 6: 2, 7: 3, 8: 2**20 - 1, 9: 3 * 2**29}
-    with scripted({STATUS: {**status, 10: "127.0.0.1:9000"}}) as path:
+    with scripted({STATUS: {**status, 10: "127.0.0.1:9000", 11: "/etc/g.conf"}}) as path:
         assert table(path, "status") == [
             "Version      1.2.3",
             "PID          77",
@@ -229,6 +249,7 @@ def test_status_table():
             "Host memory  1.0 MiB",
             "GPU memory   1.5 GiB",
             "Metrics      127.0.0.1:9000",
+            "Config       /etc/g.conf",
         ]
 
 

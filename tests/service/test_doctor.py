@@ -93,8 +93,8 @@ def test_a_sound_host(host, daemon):
         f"ok       numa       {nic}: node 0, near CPUs 0-7",
         "ok       hugepages  shmem_enabled is advise, so rings get huge pages",
         "ok       memlock    this process: unlimited",
-        "ok       buffers    net.core.rmem_max: 33554432 allows the 32 MiB that the daemon asks for",
-        "ok       buffers    net.core.wmem_max: 4194304 allows the 4 MiB that the daemon asks for",
+        "ok       buffers    net.core.rmem_max: 33554432 allows the 32 MiB that the daemon wants",
+        "ok       buffers    net.core.wmem_max: 4194304 allows the 4 MiB that the daemon wants",
         "ok       mtu        eth0: 9000",
     ]
 
