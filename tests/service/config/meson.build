@@ -7,3 +7,5 @@ foreach name : ['config', 'policy', 'topology']
     kwargs: test_install,
   )
 endforeach
+
+executable('actor', 'actor.c', dependencies: [gpudx, proto], kwargs: test_install)
