@@ -217,13 +217,14 @@ def test_it_fits_the_window(start_daemon, tenant):
     with on_terminal(daemon) as terminal:
         assert len(terminal.page()) == 11
         assert all(line.isprintable() for line in terminal.page())
-        # Of two neighbouring widths, one cuts through a wide character.
-        for rows, columns in ((9, 75), (8, 74), (1, 3)):
+        # Names start after 76 columns, so 79 cuts through a wide character.
+        for rows, columns in ((9, 79), (8, 78), (1, 3)):
             terminal.resize(rows, columns)
             eventually(lambda rows=rows: len(terminal.page()) == rows)
             page = terminal.page()
             assert columns - 1 <= max(map(width, page)) <= columns
             assert "\ufffd" not in "".join(page)
+            assert rows == 1 or page[6].endswith(" 電")
             assert page[-1] == f"({12 - rows} more lines)"[:columns]
 
 
