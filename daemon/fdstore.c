@@ -66,6 +66,10 @@ int fdstore_init(struct error *error)
 	for (int i = 0; i < count; i++)
 		inherited[i] = (struct heirloom){ parse_name(names[i]), names[i],
 						  SD_LISTEN_FDS_START + i };
+	/* A socket unit's listener comes first, under a name that may read as one of ours. */
+	if (count && inherited->kept.kind != KEPT_LISTENER &&
+	    sd_is_socket(inherited->fd, AF_UNSPEC, 0, true) > 0)
+		inherited->kept = (struct kept){ 0 };
 	inherited_count = (size_t)count;
 	qsort(inherited, inherited_count, sizeof(*inherited), compare);
 
