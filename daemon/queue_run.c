@@ -165,6 +165,16 @@ static int find_ring(struct queue *q, struct error *error)
 	return 0;
 }
 
+/* Lest a queue that sends from a lost one keep its port, which could then not be reopened. */
+static void drop_driver_fd(uint64_t id)
+{
+	struct kept kept = { 0 };
+	int fd = fdstore_take(&kept, KEPT_DRIVER, id);
+
+	fdstore_forget(&kept);
+	close_fd(&fd);
+}
+
 int queue_restart(struct queue *q, const Gpudx__State__Queue *facts, struct error *error)
 {
 	struct device *device = &q->device->device;
@@ -172,6 +182,8 @@ int queue_restart(struct queue *q, const Gpudx__State__Queue *facts, struct erro
 	struct channel_request request = request_of(q);
 	int r = find_ring(q, error);
 
+	if (r && q->memfd >= 0)
+		drop_driver_fd(q->id);
 	if (!r && facts->kept_id)
 		r = share_kept_fd(q, q->from, error);
 	if (r)
@@ -211,7 +223,10 @@ void queue_stop(struct queue *q, int code)
 {
 	struct ring *ring = queue_ring(q);
 
-	/* From here on, a crash finds the queue gone. */
+	if (!q->attached && q->memfd >= 0)
+		end_unmapped(q->memfd, code);
+	/* From here on, a crash finds the queue closed; a ring without a record would mean lost. */
+	fdstore_forget(&q->kept_ring);
 	fdstore_forget(&q->record.kept);
 	if (q->attached)
 		worker_detach(q->worker->worker, &q->task);
@@ -221,14 +236,11 @@ void queue_stop(struct queue *q, int code)
 		counter_add(&ring->counters.drops[DROP_CLOSED], ring_used(ring));
 	if (q->attached)
 		ring_end(ring, code);
-	else if (q->memfd >= 0)
-		end_unmapped(q->memfd, code);
 
 	if (q->kept_fd && --q->kept_fd->references == 0) {
 		fdstore_forget(&q->kept_fd->kept);
 		free(q->kept_fd);
 	}
-	fdstore_forget(&q->kept_ring);
 	fdstore_forget(&q->kept_bell);
 	record_free(&q->record);
 	if (q->memory)
