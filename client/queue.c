@@ -85,7 +85,7 @@ static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
 		return r;
 	base = memory;
 	q->bell = take_fd(&fds->fd[1]);
-	q->claim.state = gpudx_claim_state(layout->first_seq, 0);
+	q->claim = (struct gpudx_claim){ .state = gpudx_claim_state(layout->first_seq, 0) };
 	q->ring =
 		(struct gpudx_descriptor){ .version = GPUDX_DESCRIPTOR_VERSION,
 					   .slot_bits = layout->slot_bits,
