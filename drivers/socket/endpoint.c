@@ -2,10 +2,13 @@
 
 #include <pthread.h>
 
+#include <gpudx/sync.h>
+
 #include "common/address.h"
 
 #define RECEIVE_BUFFER (32 << 20)
 #define SEND_BUFFER (4 << 20)
+#define LINGER (250 * GPUDX_MS)
 
 /*
  * The kernel lets sockets of one uid share a port, and all of these are the daemon's. So keeping
@@ -13,6 +16,12 @@
  */
 static struct list shared = { &shared, &shared };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/*
+ * Until when a port may still be held by a socket that we have closed. From version 254, systemd
+ * confirms a removal from its store first, and leaves the closing to a child process.
+ */
+static uint64_t lingers[UINT16_MAX + 1];
 
 bool endpoint_set(const struct endpoint *e, int level, int option, int value)
 {
@@ -44,6 +53,8 @@ void endpoint_put(struct endpoint *e)
 {
 	pthread_mutex_lock(&lock);
 	if (--e->references == 0) {
+		if (e->bound)
+			gpudx_dev_store64(&lingers[(uint16_t)e->local.port], gpudx_now() + LINGER);
 		close_fd(&e->fd);
 		list_remove(&e->shared_link);
 		free(e);
@@ -68,6 +79,7 @@ static int learn_local(struct endpoint *e, struct error *error)
 	if (getsockname(e->fd, &s.any, &length) < 0)
 		return fail_errno(error, "cannot read a socket's address");
 	e->local = address_from_sockaddr(&s);
+	e->bound = true;
 	return 0;
 }
 
@@ -129,7 +141,7 @@ static int bind_shared_locked(struct endpoint *e, struct error *error)
 	return 0;
 }
 
-static int bind_unicast(struct endpoint *e, const struct udp_options *o, struct error *error)
+static int try_unicast(struct endpoint *e, const struct udp_options *o, struct error *error)
 {
 	int r;
 
@@ -138,6 +150,16 @@ static int bind_unicast(struct endpoint *e, const struct udp_options *o, struct 
 	pthread_mutex_lock(&lock);
 	r = bind_shared_locked(e, error);
 	pthread_mutex_unlock(&lock);
+	return r;
+}
+
+static int bind_unicast(struct endpoint *e, const struct udp_options *o, struct error *error)
+{
+	int r;
+
+	while ((r = try_unicast(e, o, error)) == -EADDRINUSE &&
+	       gpudx_now() < gpudx_dev_load64(&lingers[(uint16_t)e->local.port]))
+		usleep(500);
 	return r;
 }
 

@@ -9,6 +9,7 @@
 struct endpoint {
 	int fd;
 	struct gpudx_address local;
+	bool bound;
 	bool connected;
 	/* Under the lock in endpoint.c. */
 	unsigned references;
