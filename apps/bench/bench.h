@@ -46,7 +46,7 @@ struct benchmark {
 
 extern const struct benchmark udp_rx_benchmark, udp_tx_benchmark, echo_benchmark;
 extern const struct benchmark matmul_benchmark, daemon_benchmark;
-extern const struct benchmark fairness_benchmark, mps_benchmark;
+extern const struct benchmark restart_benchmark, fairness_benchmark, mps_benchmark;
 
 /* The command line. settings.c describes the knobs. */
 extern struct settings {

@@ -19,11 +19,24 @@
 
 static bool started_daemon;
 
+static int open_log(void)
+{
+	/* A role has no scratch folder, and already writes to the log. */
+	if (!*scratch_log())
+		return (int)must(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0), "dup");
+	return (int)must(open(scratch_log(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600),
+			 scratch_log());
+}
+
 pid_t program_start(const char *const *argv)
 {
+	return program_start_with(argv, NULL);
+}
+
+pid_t program_start_with(const char *const *argv, void (*prepare)(void))
+{
 	char self[PATH_MAX] = "", beside[PATH_MAX + 64];
-	int log = (int)must(open(scratch_log(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600),
-			    scratch_log());
+	int log = open_log();
 	pid_t pid;
 
 	must(readlink("/proc/self/exe", self, sizeof(self) - 1), "/proc/self/exe");
@@ -34,6 +47,8 @@ pid_t program_start(const char *const *argv)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		dup2(log, STDOUT_FILENO);
 		dup2(log, STDERR_FILENO);
+		if (prepare)
+			prepare();
 		execv(beside, (char *const *)argv);
 		execvp(argv[0], (char *const *)argv);
 		_exit(127);

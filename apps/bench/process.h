@@ -8,6 +8,9 @@
 /* Starts the program beside this one, else the one on PATH. Call it from the main thread. */
 pid_t program_start(const char *const *argv);
 
+/* The same, for a process with one thread: `prepare` runs in the child. */
+pid_t program_start_with(const char *const *argv, void (*prepare)(void));
+
 /* Fails the case if the program has ended. */
 void program_check(pid_t pid, const char *name);
 

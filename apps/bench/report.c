@@ -180,6 +180,7 @@ void print_row(FILE *out, const json_t *row)
 {
 	const json_t *target = json_object_get(row, "target"), *other;
 	const char *verdict = json_is_true(json_object_get(target, "met")) ? "met" : "missed";
+	const char *note = text_of(json_object_get(row, "details"), "note");
 	double value = number_of(row, "value");
 	size_t i;
 
@@ -196,6 +197,8 @@ void print_row(FILE *out, const json_t *row)
 		else if (i == 0 && base > 0)
 			fprintf(out, " (%.2fx)", value / base);
 	}
+	if (*note)
+		fprintf(out, "; %s", note);
 	fputc('\n', out);
 	fflush(out);
 }

@@ -44,7 +44,7 @@ struct row {
 	} beside[5];                         /* baselines and floors */
 	struct target target;
 	uint64_t checked; /* packets, replies or products of ours that were found right */
-	json_t *details;  /* optional; report() frees it */
+	json_t *details;  /* optional; report() frees it. Its "note" is printed too */
 };
 
 /* A row without a figure of ours is reported as skipped. */

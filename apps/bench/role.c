@@ -15,6 +15,7 @@ static const struct {
 	void (*run)(void);
 } roles[] = {
 	{ "echo-kernel", echo_kernel_role },
+	{ "supervisor", supervisor_role },
 };
 
 int role_main(const char *name)

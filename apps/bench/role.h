@@ -9,6 +9,7 @@
 int role_main(const char *name);
 
 void echo_kernel_role(void);
+void supervisor_role(void);
 
 /* Stop it with program_stop(). */
 pid_t role_start(const char *name);

@@ -52,6 +52,20 @@ def test_daemon_costs_are_all_reported():
     assert {rows[figure]["beside"][0]["name"] for figure in among_tenants} == {"with 2 tenants"}
 
 
+@pytest.mark.parametrize("path", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_restarts_lose_nothing_and_leave_a_given_daemon_alone(path, daemon):
+    args = ["--host", "restart"] if path == "host" else ["restart/gpu"]
+    rows = measure(*args, env=daemon.env)["rows"]
+    cases = ["restart/host", "restart/tenants"] if path == "host" else ["restart/gpu"]
+    figures = [(case, f"{name} gap") for case in cases for name in ("SIGTERM", "SIGKILL")]
+    assert [(row["case"], row["figure"]) for row in rows] == figures
+    for row in rows:
+        assert row["checked"] >= 200
+        assert row["beside"][0]["value"] > 0
+        assert "systemd" in row["details"]["note"]
+    assert daemon.process.poll() is None
+
+
 def test_mps_is_skipped_on_the_host_path():
     result = measure("--host", "mps")
     assert result["rows"] == []
