@@ -1,10 +1,14 @@
-"""Restarts and crashes under a stand-in for systemd: tenants see a pause, and nothing else."""
+"""Restarts and crashes under a stand-in for systemd: tenants see a pause, and nothing else.
+
+GPUDX_SEED picks other random moments, and another order for the store's descriptors.
+"""
 
 import contextlib
 import ctypes
 import errno
 import os
 import random
+import shutil
 import socket
 import struct
 import subprocess
@@ -238,7 +242,9 @@ def test_a_from_queue_keeps_its_port_and_its_worker(service, far, number):
 @pytest.fixture
 def own_network():
     """For this thread, and for the processes that it starts."""
-    libc = ctypes.CDLL(None, use_errno=True)
+    libc = ctypes.CDLL(None)
+    if not shutil.which("ip"):
+        pytest.skip("it needs the program ip")
     with open("/proc/thread-self/ns/net") as home:
         if libc.unshare(CLONE_NEWNET) < 0:
             pytest.skip("a network namespace needs root")
@@ -288,6 +294,8 @@ def test_regions_keep_their_contents_and_their_accounts(service, number):
 @pytest.mark.parametrize("gpu", ["model", pytest.param("real", marks=pytest.mark.gpu)])
 def test_a_resident_kernel_and_its_region_go_through_random_ends(start, gpu):
     on_model = gpu == "model"
+    if not on_model and not (PROGRAMS / "restart-gpu").exists():
+        pytest.skip("built without nvcc")
     service = start(env={"LD_LIBRARY_PATH": str(PROGRAMS / "cuda-model")} if on_model else {})
     with Stream(service, "restart-gpu-model" if on_model else "restart-gpu") as stream:
         end_at_random(service, 25)
