@@ -15,6 +15,7 @@ struct gpudx_tenant {
 	pthread_mutex_t rpc_lock;
 	struct rpc rpc;
 	pthread_t watcher;
+	struct list link; /* among the process's */
 
 	pthread_mutex_t lock; /* over the rest; never held while waiting */
 	struct list queues, regions;

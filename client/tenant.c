@@ -6,6 +6,33 @@
 
 #include "client/client.h"
 
+static struct list tenants = { &tenants, &tenants };
+static pthread_mutex_t tenants_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_tenants(void)
+{
+	pthread_mutex_lock(&tenants_lock);
+}
+
+static void unlock_tenants(void)
+{
+	pthread_mutex_unlock(&tenants_lock);
+}
+
+/* A child that kept the socket would keep a dead parent's ports and quota too. */
+static void leave_to_parent(void)
+{
+	list_for_each(struct gpudx_tenant, t, &tenants, link)
+		rpc_close(&t->rpc);
+	list_init(&tenants);
+	unlock_tenants();
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(lock_tenants, unlock_tenants, leave_to_parent);
+}
+
 int tenant_call(struct gpudx_tenant *t, Gpudx__V1__Request *request,
 		Gpudx__V1__Reply__KindCase expected, Gpudx__V1__Reply **ret, struct wire_fds *fds)
 {
@@ -96,6 +123,7 @@ static int join(struct gpudx_tenant *t, const char *name)
 
 int gpudx_connect(const char *name, struct gpudx_tenant **ret)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct gpudx_tenant *t = malloc(sizeof(*t));
 	int r;
 
@@ -114,6 +142,10 @@ int gpudx_connect(const char *name, struct gpudx_tenant **ret)
 		free(t);
 		return r;
 	}
+	pthread_once(&once, watch_forks);
+	lock_tenants();
+	list_append(&tenants, &t->link);
+	unlock_tenants();
 	*ret = t;
 	return 0;
 }
@@ -129,6 +161,9 @@ void gpudx_disconnect(struct gpudx_tenant *t)
 
 	shutdown(t->rpc.fd, SHUT_RDWR);
 	pthread_join(t->watcher, NULL);
+	lock_tenants();
+	list_remove(&t->link);
 	rpc_close(&t->rpc);
+	unlock_tenants();
 	free(t);
 }

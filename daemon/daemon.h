@@ -6,9 +6,8 @@
 #include "common/list.h"
 #include "daemon/config/topology.h"
 #include "daemon/record.h"
-#include "drivers/driver.h"
+#include "daemon/worker.h"
 
-#define MAX_WORKERS 512
 #define DEVICE_SLOTS 40
 #define LATENCY_BUCKETS 10
 

@@ -78,9 +78,9 @@ int fdstore_init(struct error *error)
 	return 0;
 }
 
-bool fdstore_enabled(void)
+uint64_t fdstore_capacity(void)
 {
-	return capacity > 0;
+	return capacity;
 }
 
 int fdstore_put(struct kept *kept, enum kept_kind kind, uint64_t id, int fd, struct error *error)

@@ -28,7 +28,13 @@ struct kept {
 /* Reads the environment, and gathers what was passed in. */
 int fdstore_init(struct error *error);
 
-bool fdstore_enabled(void);
+/* How many descriptors the store takes; 0 if there is none. */
+uint64_t fdstore_capacity(void);
+
+static inline bool fdstore_enabled(void)
+{
+	return fdstore_capacity() > 0;
+}
 
 /* These three may block, and may run in any thread. */
 int fdstore_put(struct kept *kept, enum kept_kind kind, uint64_t id, int fd, struct error *error);

@@ -6,6 +6,7 @@
 
 #include "daemon/log.h"
 #include "daemon/tenant.h"
+#include "daemon/untrusted.h"
 #include "proto/rpc.h"
 
 #define RETRY_MS 100
@@ -74,7 +75,7 @@ static int listen_at(const char *path, struct sockaddr_un *address, struct error
 		return r;
 
 	/* Anyone may connect, so that those whom we do not serve can be told why. */
-	refuse_descriptors(fd);
+	untrusted_guard(fd);
 	if (bind(fd, (struct sockaddr *)address, sizeof(*address)) < 0 || chmod(path, 0666) < 0 ||
 	    listen(fd, SOMAXCONN) < 0)
 		return fail_errno(error, "cannot listen at %s", path);
@@ -116,8 +117,10 @@ static int find_socket(struct listener *l, const char *path, struct error *error
 
 	if (fd < 0)
 		fd = fdstore_take(&kept, KEPT_LISTENER, 1);
-	if (fd >= 0)
+	if (fd >= 0) {
+		untrusted_guard(fd);
 		return take_fd(&fd);
+	}
 
 	if (!path)
 		path = getenv("GPUDX_SOCKET");

@@ -26,6 +26,7 @@ daemon_sources = [state_messages] + files(
   'restore.c',
   'service.c',
   'tenant.c',
+  'untrusted.c',
   'user.c',
   'worker.c',
 )

@@ -6,6 +6,7 @@
 #include "daemon/user.h"
 
 #define MAX_QUEUES 1024 /* a tenant */
+#define KEPT_A_QUEUE 4
 
 static struct queue *allocate(struct tenant *t, uint64_t serial, const char *url,
 			      struct error *error)
@@ -18,8 +19,7 @@ static struct queue *allocate(struct tenant *t, uint64_t serial, const char *url
 	if (!q || (*url && !parsed)) {
 		error_set(error, ENOMEM, "the daemon is out of memory");
 	} else if (!parsed || url_parse(url, parsed, error) == 0) {
-		*q = (struct queue){ .task.pace = &t->user->pace,
-				     .serial = serial,
+		*q = (struct queue){ .serial = serial,
 				     .tenant = t,
 				     .has_url = parsed,
 				     .memfd = -1,
@@ -89,13 +89,14 @@ static int settle(struct queue *q, struct error *error)
 		q->task.share = aligned_alloc(128, round_up(sizeof(struct share), 128));
 		if (!q->task.share)
 			return fail(error, ENOMEM, "the daemon is out of memory");
-		*q->task.share = (struct share){ 0 };
+		*q->task.share = (struct share){ .account = &t->user->account };
 	}
 	q->task.poll = q->device->device.driver->poll[queue_direction(q)];
 	q->task.channel.destinations = t->policy.rules.destinations;
 	q->task.send_rate = send_rate(q);
 	q->worker->queues++;
 	q->device->queues++;
+	tenant_charge_kept(t, KEPT_A_QUEUE);
 	tenant_charge(t, RULE_QUEUES, 1);
 	tenant_charge(t, RULE_HOST_MEMORY, (int64_t)queue_ring(q)->geometry.size);
 	return 0;
@@ -141,6 +142,8 @@ static int admit(struct queue *q, const Gpudx__V1__OpenQueue *request, struct er
 		r = tenant_may_take(t, RULE_QUEUES, 1, error);
 	if (!r)
 		r = tenant_may_take(t, RULE_HOST_MEMORY, geometry->size, error);
+	if (!r)
+		r = tenant_may_keep(t, KEPT_A_QUEUE, error);
 	return r ? r : settle(q, error);
 }
 
@@ -279,6 +282,7 @@ void queue_free(struct queue *q)
 
 	counters_add(&q->device->closed[queue_direction(q)], counters);
 	counters_add(&q->tenant->live->closed[queue_direction(q)], counters);
+	tenant_charge_kept(q->tenant, -KEPT_A_QUEUE);
 	tenant_charge(q->tenant, RULE_QUEUES, -1);
 	tenant_charge(q->tenant, RULE_HOST_MEMORY, -(int64_t)queue_ring(q)->geometry.size);
 	q->worker->queues--;

@@ -1,4 +1,5 @@
 /* Starting, restarting and stopping a queue's ring and channel: the parts that block. */
+#include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -6,8 +7,8 @@
 #include <sys/syscall.h>
 
 #include "common/shm.h"
-#include "daemon/listener.h"
 #include "daemon/queue.h"
+#include "daemon/untrusted.h"
 
 static struct queue_live *live_of(struct queue *q)
 {
@@ -34,7 +35,7 @@ static int make_ring(struct queue *q, struct error *error)
 		return fail_errno(error, "the daemon cannot make a socket pair");
 	q->bell = bell[0];
 	q->tenant_bell = bell[1];
-	refuse_descriptors(q->bell);
+	untrusted_guard(q->bell);
 
 	q->memfd = shm_create("gpudx-ring", geometry.size, error);
 	r = q->memfd < 0 ? q->memfd : shm_map(q->memfd, geometry.size, &q->memory, error);
@@ -245,8 +246,12 @@ void queue_stop(struct queue *q, int code)
 	record_free(&q->record);
 	if (q->memory)
 		munmap(q->memory, ring->geometry.size);
+	/* The pages are on the daemon's account, so a tenant that ends a ring may not keep them. */
+	if (q->memory && (code == ECANCELED || code == ECONNRESET || code == EPROTO))
+		fallocate(q->memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, getpagesize(),
+			  (off_t)ring->geometry.size);
 	close_fd(&q->memfd);
-	close_fd(&q->bell);
+	untrusted_close(&q->bell);
 	close_fd(&q->tenant_bell);
 }
 

@@ -1,4 +1,6 @@
 /* Where a tenant meets its policy. */
+#include <inttypes.h>
+
 #include "daemon/tenant.h"
 #include "daemon/user.h"
 
@@ -39,4 +41,22 @@ void tenant_charge(struct tenant *t, enum rule rule, int64_t amount)
 {
 	t->used[rule] += (uint64_t)amount;
 	t->user->used[rule] += (uint64_t)amount;
+}
+
+int tenant_may_keep(struct tenant *t, unsigned more, struct error *error)
+{
+	uint64_t held = t->user->kept + 2 * t->user->used[RULE_CONNECTIONS];
+	uint64_t most = fdstore_capacity() / 4;
+
+	if (t->policy.administrator || !fdstore_enabled() || held + more <= most)
+		return 0;
+	return fail(error, EDQUOT,
+		    "uid %u has its quarter of the daemon's descriptor store (%" PRIu64
+		    " places: 2 a connection or region, 4 a queue): close some",
+		    t->peer.uid, most);
+}
+
+void tenant_charge_kept(struct tenant *t, int amount)
+{
+	t->user->kept += (uint64_t)amount;
 }

@@ -8,6 +8,7 @@
 
 #define MAX_BYTES (1024 * GiB)
 #define MAX_REGIONS 1024 /* a tenant */
+#define KEPT_A_REGION 2
 #define USUAL_GPU_PAGE (2 * MiB)
 
 static enum rule rule_for(bool gpu)
@@ -32,6 +33,7 @@ static struct region *make(struct tenant *t, uint64_t id, uint64_t serial, bool 
 	};
 	list_init(&region->link);
 	charge(region, size);
+	tenant_charge_kept(t, KEPT_A_REGION);
 	t->region_count++;
 	return region;
 }
@@ -50,7 +52,8 @@ int region_new(struct tenant *t, struct region **ret, struct error *error)
 		return fail(error, EINVAL, "a region is in host memory, or on a GPU named by UUID");
 	if (t->region_count >= MAX_REGIONS)
 		return fail(error, EDQUOT, "a tenant has at most %d regions", MAX_REGIONS);
-	if (tenant_may_take(t, rule_for(gpu), size, error) < 0)
+	if (tenant_may_take(t, rule_for(gpu), size, error) < 0 ||
+	    tenant_may_keep(t, KEPT_A_REGION, error) < 0)
 		return error_result(error);
 	*ret = make(t, ++t->daemon->live->last_region, t->request->serial, gpu, size);
 	return *ret ? 0 : fail(error, ENOMEM, "the daemon is out of memory");
@@ -115,6 +118,7 @@ void region_list(struct region *region)
 void region_free(struct region *region)
 {
 	charge(region, 0);
+	tenant_charge_kept(region->tenant, -KEPT_A_REGION);
 	region->tenant->region_count--;
 	list_remove(&region->link);
 	free(region);

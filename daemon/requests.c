@@ -58,6 +58,8 @@ static int hello(struct tenant *t, const Gpudx__V1__Hello *request, struct error
 		welcome(t);
 		return 0;
 	}
+	if (tenant_may_keep(t, 0, error) < 0)
+		return error_result(error);
 	if (request->name.len)
 		text_printable(t->name, sizeof(t->name), request->name.data, request->name.len);
 	t->id = ++t->daemon->live->last_tenant;

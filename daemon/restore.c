@@ -1,7 +1,6 @@
 /* Taking over from the last daemon, which may have died at any instruction. */
 #include <inttypes.h>
 
-#include "daemon/listener.h"
 #include "daemon/queue.h"
 #include "daemon/region.h"
 

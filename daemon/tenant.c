@@ -6,13 +6,14 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "daemon/listener.h"
 #include "daemon/metrics.h"
 #include "daemon/queue.h"
 #include "daemon/region.h"
 #include "daemon/requests.h"
+#include "daemon/untrusted.h"
 #include "daemon/user.h"
 
+#define LINGER_MS 200
 #define MAX_CONNECTIONS 16384 /* an administrator gets in all the same */
 
 static void job_run(uv_work_t *work)
@@ -53,14 +54,46 @@ static int stop_holdings(struct tenant *t)
 	return 0;
 }
 
+/* Unread replies hold our memory and descriptors, so none may pile up. */
+static bool has_unread_reply(const struct tenant *t)
+{
+	int bytes = 0;
+
+	/* The kernel keeps one byte charged for a moment while it frees a reply that was read. */
+	return ioctl(t->fd, SIOCOUTQ, &bytes) == 0 && bytes > 1;
+}
+
 static void on_closed(uv_handle_t *handle)
 {
 	struct tenant *t = handle->data;
 
-	close(t->fd);
-	if (t->evictor)
-		tenant_reply_done(t->evictor);
+	untrusted_close(&t->fd);
+	user_put(t->user);
+	t->daemon->connection_count--;
 	free(t);
+}
+
+/* Descriptors in flight count against the daemon's limit: until read, they cost a connection. */
+static void on_linger(uv_timer_t *timer)
+{
+	if (!has_unread_reply(timer->data))
+		uv_close((uv_handle_t *)timer, on_closed);
+}
+
+static void on_unwatched(uv_handle_t *handle)
+{
+	struct tenant *t = handle->data, *evictor = t->evictor;
+
+	if (t->left_reply_unread && has_unread_reply(t)) {
+		uv_timer_init(&t->daemon->loop, &t->linger);
+		t->linger.data = t;
+		uv_timer_start(&t->linger, on_linger, LINGER_MS, LINGER_MS);
+		uv_unref((uv_handle_t *)&t->linger);
+	} else {
+		on_closed(handle);
+	}
+	if (evictor)
+		tenant_reply_done(evictor);
 }
 
 static void forget(struct tenant *t)
@@ -70,9 +103,7 @@ static void forget(struct tenant *t)
 	list_for_each(struct region, region, &t->regions, link)
 		region_free(region);
 	record_free(&t->record);
-	user_put(t->user);
-	t->daemon->connection_count--;
-	uv_close((uv_handle_t *)&t->readable, on_closed);
+	uv_close((uv_handle_t *)&t->readable, on_unwatched);
 }
 
 static void tear_down(struct tenant *t)
@@ -122,6 +153,7 @@ void tenant_drop(struct tenant *t, int code, const char *format, ...)
 	/* A refusal by policy is in the log already. */
 	if (code != ESHUTDOWN && code != EACCES && code != EDQUOT)
 		log_limited(LOG_NOTICE, LOG_SUBJECT(t), "dropped: %s", why);
+	t->left_reply_unread = t->sent_fds && has_unread_reply(t);
 	send_error(t, 0, &error);
 	hang_up(t, code);
 }
@@ -156,6 +188,7 @@ static void finish_request(struct tenant *t, int sent)
 void tenant_reply(struct tenant *t, Gpudx__V1__Reply *reply, const struct wire_fds *fds)
 {
 	reply->serial = t->request->serial;
+	t->sent_fds = fds;
 	finish_request(t, t->dropped ? 0 : wire_send(t->fd, &reply->base, fds));
 }
 
@@ -169,15 +202,6 @@ void tenant_reply_done(struct tenant *t)
 void tenant_reply_error(struct tenant *t, const struct error *error)
 {
 	finish_request(t, t->dropped ? 0 : send_error(t, t->request->serial, error));
-}
-
-/* Unread replies hold our memory and descriptors, so none may pile up. */
-static bool has_unread_reply(const struct tenant *t)
-{
-	int bytes = 0;
-
-	/* The kernel keeps one byte charged for a moment while it frees a reply that was read. */
-	return ioctl(t->fd, SIOCOUTQ, &bytes) == 0 && bytes > 1;
 }
 
 void tenant_ask_again(struct tenant *t)
@@ -212,6 +236,8 @@ static void on_readable(uv_poll_t *handle, int status, int events)
 
 	(void)events;
 	t->live->in_hand = t->live->serial + 1;
+	if (r == 0 && untrusted_has_descriptors(t->fd, &(size_t){ 0 }))
+		r = -EMFILE;
 	if (r == 0)
 		r = wire_recv(t->fd, &gpudx__v1__request__descriptor, &message, NULL);
 	/* After a restart, the unread one may be what tenant_ask_again() sent needlessly. */
@@ -232,8 +258,10 @@ static void on_readable(uv_poll_t *handle, int status, int events)
 		tenant_drop(t, EPROTO, "its message is not a gpudx.v1.Request");
 	else if (r == -ENOMEM)
 		tenant_drop(t, EIO, "the daemon is out of memory");
-	else if (r != -EAGAIN)
+	else if (r != -EAGAIN) {
+		t->left_reply_unread = t->sent_fds;
 		hang_up(t, ECONNRESET);
+	}
 }
 
 struct tenant *tenant_new(struct daemon *daemon, int fd)
@@ -256,7 +284,7 @@ struct tenant *tenant_new(struct daemon *daemon, int fd)
 		free(t);
 		return NULL;
 	}
-	refuse_descriptors(fd);
+	untrusted_guard(fd);
 	t->since = gpudx_now();
 	t->live = &t->unrecorded;
 	t->readable.data = t;

@@ -59,6 +59,9 @@ struct tenant {
 	uint64_t request_since;
 	bool may_repeat; /* that request may be one that the last daemon carried out */
 	struct job job;
+	bool sent_fds;          /* with the latest reply */
+	bool left_reply_unread; /* that one, when it was dropped */
+	uv_timer_t linger;
 	int dropped;            /* the errno value for its queues, once it is on its way out */
 	struct tenant *evictor; /* gets its reply when this one is gone */
 };
@@ -81,6 +84,10 @@ int tenant_judged(struct tenant *tenant, enum rule rule, int result, const struc
 /* Checks a quota; and adds to what the tenant and its user hold, or takes from it. */
 int tenant_may_take(struct tenant *tenant, enum rule rule, uint64_t more, struct error *error);
 void tenant_charge(struct tenant *tenant, enum rule rule, int64_t amount);
+
+/* The same for places in the descriptor store, beyond those of the connections themselves. */
+int tenant_may_keep(struct tenant *tenant, unsigned more, struct error *error);
+void tenant_charge_kept(struct tenant *tenant, int amount);
 
 /* Each request gets exactly one of these, now or from a job's done(). `fds` may be NULL. */
 void tenant_reply(struct tenant *tenant, Gpudx__V1__Reply *reply, const struct wire_fds *fds);

@@ -3,7 +3,8 @@
 /* One who is ahead of their send rate is kept, or coming back would earn a new burst. */
 static void forget_if_done(struct user *user)
 {
-	if (user->used[RULE_CONNECTIONS] || gpudx_dev_load64(&user->pace.paid_until) > gpudx_now())
+	if (user->used[RULE_CONNECTIONS] ||
+	    gpudx_dev_load64(&user->account.paid_until) > gpudx_now())
 		return;
 	list_remove(&user->link);
 	free(user);
@@ -37,5 +38,5 @@ void user_put(struct user *user)
 void users_restart_pace(struct daemon *daemon)
 {
 	list_for_each(struct user, user, &daemon->users, link)
-		gpudx_dev_store64(&user->pace.paid_until, 0);
+		gpudx_dev_store64(&user->account.paid_until, 0);
 }

@@ -9,7 +9,8 @@ struct user {
 	struct list link;
 	uid_t uid;
 	uint64_t used[RULE_LIMITS];
-	_Alignas(128) struct pace pace;
+	uint64_t kept; /* places in the descriptor store */
+	struct account account;
 };
 
 /* Counts one more connection. NULL if memory is short. */

@@ -4,8 +4,9 @@
  * task that nothing will signal is also on the timed list, polled at a rate that falls with idle
  * time. So a loop costs by the number of busy queues, not of open ones.
  *
- * Time goes to tenants by deficit round robin: each share gets a slice a round, for all its tasks,
- * and sits out rounds for what it overruns. A round of idle shares is short, so none is wasted.
+ * Time goes to tenants by deficit round robin: each user gets a slice a round, split among their
+ * tenants' shares, and a share sits out rounds for what it overruns. A round of idle shares is
+ * short, so no time is wasted.
  */
 #include "daemon/worker.h"
 
@@ -17,6 +18,7 @@
 #include <sys/eventfd.h>
 
 #include "common/bell.h"
+#include "daemon/untrusted.h"
 
 #define US UINT64_C(1000)
 #define SPIN (200 * US)          /* how long a task stays active with no work */
@@ -39,6 +41,7 @@ struct order {
 
 struct worker {
 	pthread_t thread;
+	unsigned index;
 	int epoll;
 	int wake;
 	struct order *orders; /* a stack; any thread pushes */
@@ -66,6 +69,12 @@ static int signal_of(const struct task *task)
 	return task->channel.fd;
 }
 
+static void rest(struct worker *w, struct share *share)
+{
+	list_remove(&share->link);
+	share->account->active_shares[w->index]--;
+}
+
 static void take_off(struct worker *w, struct task *task)
 {
 	if (task->parked && signal_of(task) >= 0)
@@ -73,7 +82,7 @@ static void take_off(struct worker *w, struct task *task)
 	if (task->parked)
 		w->parked--;
 	else if (!list_empty(&task->link) && --task->share->active_tasks == 0)
-		list_remove(&task->share->link);
+		rest(w, task->share);
 	task->parked = false;
 	list_remove(&task->link);
 }
@@ -85,8 +94,10 @@ static void activate(struct worker *w, struct task *task)
 		gpudx_dev_store32(&task->channel.ring.shared.header->daemon_asleep, 0);
 	task->last_work = w->last_work = w->now;
 	list_append(&task->share->active, &task->link);
-	if (task->share->active_tasks++ == 0)
+	if (task->share->active_tasks++ == 0) {
 		list_append(&w->active, &task->share->link);
+		task->share->account->active_shares[w->index]++;
+	}
 }
 
 static void end(struct worker *w, struct task *task, int code)
@@ -99,7 +110,8 @@ static void end(struct worker *w, struct task *task, int code)
 static int poll_paced(struct worker *w, struct task *task)
 {
 	const struct ring *ring = &task->channel.ring;
-	uint64_t *paid_until = &task->pace->paid_until, paid = gpudx_dev_load64(paid_until);
+	uint64_t *paid_until = &task->share->account->paid_until,
+		 paid = gpudx_dev_load64(paid_until);
 	uint64_t burst = task->send_rate / (GPUDX_SECOND / PACE_BURST);
 	uint64_t packets = ring->counters.packets, bytes = ring->counters.bytes, cost;
 	int result;
@@ -181,7 +193,9 @@ static void park(struct worker *w, struct task *task)
 /* Polls a share's tasks in turn, until its slice is used or none of them has work. */
 static void poll_share(struct worker *w, struct share *share)
 {
-	share->credit = MIN(share->credit + (int64_t)SLICE, (int64_t)SLICE);
+	int64_t slice = (int64_t)(SLICE / share->account->active_shares[w->index]);
+
+	share->credit = MIN(share->credit + slice, slice);
 	for (unsigned idle = 0; share->credit > 0 && idle < share->active_tasks;) {
 		struct task *task = CONTAINER_OF(share->active.next, struct task, link);
 		int result = poll_task(w, task);
@@ -209,6 +223,21 @@ static void poll_timed(struct worker *w, bool all)
 	} while (first != last);
 }
 
+static void answer_bell(struct worker *w, struct task *task)
+{
+	char bytes[256];
+	size_t count;
+
+	if (untrusted_has_descriptors(task->channel.ring.bell, &count)) {
+		end(w, task, EPROTO);
+		return;
+	}
+	if (count)
+		recv(task->channel.ring.bell, bytes, count, MSG_DONTWAIT);
+	/* Even with nothing to send, so that a tenant who only rings pays from its share. */
+	activate(w, task);
+}
+
 static void handle_events(struct worker *w, int timeout_ms)
 {
 	struct epoll_event events[64];
@@ -220,14 +249,10 @@ static void handle_events(struct worker *w, int timeout_ms)
 
 		if (!task) /* an order: the loop finds it */
 			continue;
-		if (!is_tx(task)) {
+		if (is_tx(task))
+			answer_bell(w, task);
+		else
 			poll_parked(w, task);
-			continue;
-		}
-		/* Even with nothing to send, so that a tenant who only rings pays from its share.
-		 */
-		bell_drain(task->channel.ring.bell);
-		activate(w, task);
 	}
 }
 
@@ -389,7 +414,8 @@ int worker_start(unsigned index, const cpu_set_t *cpus, struct worker **ret, str
 
 	if (!w)
 		return fail_errno(error, "cannot start a worker");
-	*w = (struct worker){ .epoll = epoll_create1(EPOLL_CLOEXEC),
+	*w = (struct worker){ .index = index,
+			      .epoll = epoll_create1(EPOLL_CLOEXEC),
 			      .wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 			      .loops_checked = UINT64_MAX };
 	list_init(&w->active);

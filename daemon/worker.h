@@ -6,17 +6,22 @@
 #include "common/list.h"
 #include "drivers/driver.h"
 
-/* One tenant's claim on one worker's time. It starts as zeros, and the worker keeps it. */
+#define MAX_WORKERS 512
+
+/* What the workers keep of one user. It starts as zeros. */
+struct account {
+	uint64_t paid_until; /* on gpudx_now(): when the send rate will have caught up */
+	_Alignas(128) uint16_t active_shares[MAX_WORKERS]; /* each worker writes its own */
+};
+
+/* One tenant's claim on one worker's time. All but `account` starts as zeros, and is the worker's.
+ */
 struct share {
+	struct account *account;
 	struct list link;
 	struct list active;
 	unsigned tasks, active_tasks;
 	int64_t credit; /* ns */
-};
-
-/* What one user's tx tasks have sent, on whatever workers. It starts as zeros. */
-struct pace {
-	uint64_t paid_until; /* on gpudx_now() */
 };
 
 /* A queue as its worker sees it. */
@@ -24,7 +29,6 @@ struct task {
 	struct channel channel;
 	int (*poll)(struct channel *channel);
 	struct share *share;
-	struct pace *pace;
 	uint64_t send_rate; /* payload bytes a second, or 0 for any */
 	bool busy_poll;
 	bool silent; /* its tenant is a kernel, which cannot ring the bell */

@@ -122,8 +122,6 @@ static void end(struct rpc *rpc, int code, const Gpudx__V1__Reply *last_words)
 		error_of(last_words, &rpc->ended);
 	else if (code == ETIMEDOUT)
 		error_set(&rpc->ended, ECONNRESET, "the daemon did not answer in %d s", TIMEOUT_S);
-	else if (code == EMFILE)
-		error_set(&rpc->ended, EMFILE, "out of file descriptors: raise 'ulimit -n'");
 	else
 		error_set(&rpc->ended, ECONNRESET,
 			  "the daemon has gone: start gpudxd and connect again");
@@ -162,6 +160,8 @@ int rpc_call(struct rpc *rpc, Gpudx__V1__Request *request, Gpudx__V1__Reply__Kin
 			return fail(error, -r, "cannot send a request: %s", strerror(-r));
 		rpc->serial = request->serial;
 		r = await_reply(rpc, request->serial, deadline, &reply, &got);
+		if (r == -EMFILE) /* the reply is read, so we are still in step */
+			return fail(error, EMFILE, "out of file descriptors: raise 'ulimit -n'");
 		if (reply && is_restart(reply))
 			reply_free(&reply);
 		else if (!reply || reply->serial != request->serial)

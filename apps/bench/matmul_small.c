@@ -71,7 +71,8 @@ static void time_rival(enum rival_kind kind, const struct problems *problems,
 void matmul_run_latency(const void *arg)
 {
 	const struct matmul_case *shape = arg;
-	struct latency ours = { 0 }, echo = { 0 }, floor = { 0 }, conventional = { 0 };
+	struct latency ours = { 0 }, echo = { 0 }, alike = { 0 }, floor = { 0 },
+		       conventional = { 0 };
 	struct problems problems;
 
 	problems_make(&problems, shape->side, true);
@@ -84,6 +85,8 @@ void matmul_run_latency(const void *arg)
 			service_stop(service);
 		}
 		ping_plain(64, false, &echo);
+		ping_plain(sizeof(struct matmul_header) + 2 * sizeof(float) * problems.floats,
+			   false, &alike);
 		time_rival(RIVAL_FLOOR, &problems, &floor);
 		if (ON_GPU)
 			time_rival(RIVAL_CONVENTIONAL, &problems, &conventional);
@@ -95,6 +98,7 @@ void matmul_run_latency(const void *arg)
 		.unit = "us",
 		.ours = &ours.p50,
 		.beside = { { "polling echo", &echo.p50 },
+			    { "of the request", &alike.p50 },
 			    { "floor", &floor.p50 },
 			    { "conventional", &conventional.p50 } },
 		.target = { TARGET_AT_MOST_PLUS, 8 },
@@ -105,6 +109,7 @@ void matmul_run_latency(const void *arg)
 		.unit = "us",
 		.ours = &ours.p99,
 		.beside = { { "polling echo", &echo.p99 },
+			    { "of the request", &alike.p99 },
 			    { "floor", &floor.p99 },
 			    { "conventional", &conventional.p99 } },
 		.checked = ours.checked,

@@ -17,7 +17,7 @@ static const char help[] =
 	"serve needs gpudxd ($GPUDX_SOCKET), and runs until SIGINT or SIGTERM:\n"
 	"  --protocol native|chunked  default native\n"
 	"  --device auto|gpu|cpu      default auto: the GPU if there is one\n"
-	"  --memory SIZE              for large requests, as 512M or 4G; default up to 4G\n"
+	"  --memory SIZE              for large requests, as 512M or 4G; default up to 3328M\n"
 	"  --blocks N                 packets handled at once; default 24 on a GPU, 1 on a CPU\n"
 	"  --expiry SECONDS           drop a request that makes no progress; default 5\n"
 	"  --reply-port PORT          chunked: where replies go; default 5678\n"

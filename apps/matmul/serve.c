@@ -15,7 +15,7 @@
 #include "gpu.h"
 #include "openblas.h"
 
-#define DEFAULT_MEMORY (UINT64_C(4) << 30) /* the largest product takes 3 GiB */
+#define DEFAULT_MEMORY (UINT64_C(3328) << 20) /* the largest product takes 3 GiB */
 #define NATIVE_TICK (50 * GPUDX_MS)
 #define TX_SLOTS 256
 

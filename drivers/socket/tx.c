@@ -1,7 +1,9 @@
 /* The kernel copies datagrams straight from the tenant's ring, like ones joined into GSO trains. */
 #include <assert.h>
+#include <linux/sockios.h>
 #include <netinet/udp.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 
 #include "common/address.h"
 #include "drivers/socket/socket.h"
@@ -207,11 +209,19 @@ static int gather(struct channel *channel)
 	return r < 0 && position == first ? r : (int)(position - first);
 }
 
+/* If not, waiting will not make room: an egress filter may be dropping this packet. */
+static bool has_packets_queued(const struct socket_tx *tx)
+{
+	int bytes = 0;
+
+	return ioctl(tx->base.endpoint->fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
+}
+
 static enum drop_cause cause_of(int code)
 {
 	if (code == EMSGSIZE)
 		return DROP_TOO_LARGE;
-	return code == EPERM || code == EACCES ? DROP_REFUSED : DROP_UNREACHABLE;
+	return code == EPERM || code == EACCES || code == ENOBUFS ? DROP_REFUSED : DROP_UNREACHABLE;
 }
 
 /* The kernel refused the batch's first message. */
@@ -219,7 +229,7 @@ static int refused(struct ring *ring, struct socket_tx *tx, int code)
 {
 	const struct tally *t = &tx->batch->tallies[0];
 
-	if (code == EAGAIN || code == ENOBUFS || code == ENOMEM)
+	if (code == EAGAIN || code == ENOMEM || (code == ENOBUFS && has_packets_queued(tx)))
 		return POLL_BLOCKED;
 	if (code == EFAULT)
 		return -EIO;
@@ -267,8 +277,11 @@ int socket_tx_poll(struct channel *channel)
 	code = errno;
 	if (sent < (int)tx->count)
 		endpoint_drain_errors(tx->base.endpoint);
-	if (sent <= 0)
+	if (sent <= 0) {
+		/* No checkpoint need follow, and the next batch must not pass for this one. */
+		__atomic_store_n(&tx->batch->sequence, 0, __ATOMIC_SEQ_CST);
 		return refused(&channel->ring, tx, code);
+	}
 
 	complete(&channel->ring, tx->batch, sent);
 	tx->failures = 0;

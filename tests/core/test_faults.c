@@ -1,7 +1,10 @@
 /* Clients that misbehave, beside a neighbour who must not notice. */
+#include <netinet/in.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <gpudx/ring.h>
 
@@ -170,8 +173,11 @@ TEST(a_client_that_never_reads_is_cut_off)
 		assert_true(gpudx_now() < deadline);
 		send(rpc.fd, status_request, sizeof(status_request), MSG_DONTWAIT | MSG_NOSIGNAL);
 	}
-	await(holdings_of(daemon_pid) == before);
+	/* Its socket alone stays, and counts as a connection, while a descriptor is in flight. */
+	await(holdings_of(daemon_pid) == before + 1);
 	assert_int_equal(daemon_usage().regions, 0);
+	rpc_close(&rpc);
+	await(holdings_of(daemon_pid) == before);
 }
 
 /* A queue opened without the library. */
@@ -299,6 +305,57 @@ TEST(a_ring_cannot_be_resized_nor_its_wake_socket_abused)
 	}
 }
 
+/* Whoever closes the last copy of this socket waits for a minute. `*far_end` keeps it so. */
+static int lingering_socket(int *far_end)
+{
+	struct sockaddr_in at = { .sin_family = AF_INET,
+				  .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	static const char filler[65536];
+
+	*far_end = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	assert_errno_ok(bind(*far_end, (struct sockaddr *)&at, sizeof(at)));
+	assert_errno_ok(listen(*far_end, 1));
+	assert_errno_ok(getsockname(*far_end, (struct sockaddr *)&at, &(socklen_t){ sizeof(at) }));
+	assert_errno_ok(connect(fd, (struct sockaddr *)&at, sizeof(at)));
+	while (send(fd, filler, sizeof(filler), MSG_DONTWAIT) > 0)
+		;
+	assert_errno_ok(setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 60 },
+				   sizeof(struct linger)));
+	return fd;
+}
+
+TEST(a_descriptor_that_is_slow_to_close_holds_nobody_up)
+{
+	for (int by_bell = 0; by_bell < 2; by_bell++) {
+		autoraw struct raw_queue q =
+			raw_open(GPUDX__V1__DIRECTION__TX, "udp://127.0.0.1:9");
+		autoclose int far_end = -1;
+		struct wire_fds slow = { { lingering_socket(&far_end) }, 1 };
+
+		daemon_signal(SIGSTOP);
+		assert_int_equal(wire_send(by_bell ? q.fds.fd[1] : q.rpc.fd,
+					   &REQUEST(GET_STATUS, .serial = 9).base, &slow),
+				 0);
+		wire_fds_close(&slow);
+		assert_errno_ok(kill(daemon_pid, SIGCONT));
+		await(gpudx_sys_load32(&q.header->status) == EPROTO);
+		rpc_close(&q.rpc);
+		await(daemon_usage().tenants == 1);
+	}
+}
+
+TEST(a_closed_ring_keeps_none_of_the_daemons_memory)
+{
+	autoraw struct raw_queue q = raw_open(GPUDX__V1__DIRECTION__RX, ANY_PORT);
+	struct stat st;
+
+	assert_errno_ok(fstat(q.fds.fd[0], &st));
+	assert_true(st.st_blocks * 512 >= (long)(256 * KiB));
+	rpc_close(&q.rpc);
+	await(fstat(q.fds.fd[0], &st) == 0 && st.st_blocks * 512 <= getpagesize());
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -306,6 +363,8 @@ int main(int argc, char **argv)
 		neighbour_test(damaged_requests_get_an_answer_or_a_hang_up),
 		neighbour_test(absurd_requests_are_refused_and_cost_nothing),
 		neighbour_test(a_client_that_never_reads_is_cut_off),
+		neighbour_test(a_descriptor_that_is_slow_to_close_holds_nobody_up),
+		neighbour_test(a_closed_ring_keeps_none_of_the_daemons_memory),
 		neighbour_test(a_bad_tx_word_ends_that_queue_with_an_error),
 		neighbour_test(scribbling_on_an_rx_ring_ends_that_queue_with_an_error),
 		neighbour_test(a_ring_cannot_be_resized_nor_its_wake_socket_abused),

@@ -152,11 +152,42 @@ TEST(a_daemon_out_of_descriptors_refuses_and_recovers)
 	assert_errno_ok(prlimit(daemon_pid, RLIMIT_NOFILE, &limit, NULL));
 }
 
+TEST(a_forked_child_does_not_keep_its_parents_connection)
+{
+	struct gpudx_tenant *parent;
+	unsigned before = holdings_of(getpid());
+	int started[2];
+	pid_t child;
+	char byte;
+
+	assert_int_equal(gpudx_connect("parent", &parent), 0);
+	assert_int_equal(holdings_of(getpid()), before + 1);
+	assert_errno_ok(pipe2(started, O_CLOEXEC));
+	child = fork();
+	if (child == 0) {
+		close(started[0]);
+		close(started[1]);
+		sleep(PATIENCE / GPUDX_SECOND);
+		_exit(0);
+	}
+	close(started[1]);
+	assert_int_equal(read(started[0], &byte, 1), 0);
+	close(started[0]);
+
+	/* It has neither this connection nor that of `tenant`, nor the folder being counted. */
+	await(holdings_of(child) == before - 2);
+	assert_int_equal(daemon_usage().tenants, 2);
+	kill(child, SIGKILL);
+	wait_status(child);
+	gpudx_disconnect(parent);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		neighbour_test(a_tenant_killed_at_any_moment_leaves_nothing_behind),
 		neighbour_test(a_tenant_evicted_at_any_moment_is_told_and_its_port_is_free),
+		daemon_test(a_forked_child_does_not_keep_its_parents_connection),
 		daemon_test(a_daemon_stopped_at_any_moment_tells_its_tenants),
 		neighbour_test(a_daemon_out_of_descriptors_refuses_and_recovers),
 	};
