@@ -40,7 +40,7 @@ static json_t *row_of(const Gpudx__V1__Queue *q)
 		      { "memory", json_string(memory) }, { "data", printable(q->data) },
 		      { "doorbell", printable(q->doorbell) }, { "why", printable_or_null(q->why) },
 		      { "worker", number(q->worker) }, { "slots", number(q->slots) },
-		      { "slots_used", number(q->slots_used) },
+		      { "slots_used", number(q->slots_used) }, { "fill", json_real(q->fill) },
 		      { "ring_bytes", number(q->ring_bytes) },
 		      { "burst_bytes", number(q->burst_bytes) }, { "packets", number(q->packets) },
 		      { "bytes", number(q->bytes) }, { "dropped", number(dropped) },

@@ -80,7 +80,7 @@ static json_t *queue_row(const json_t *before, const json_t *now, const json_t *
 		      { "direction", copy_at(now, "direction") }, { "url", copy_at(now, "url") },
 		      { "worker", copy_at(now, "worker") }, { "slots", copy_at(now, "slots") },
 		      { "slots_used", copy_at(now, "slots_used") },
-		      { "ended", copy_at(now, "ended") },
+		      { "fill", copy_at(now, "fill") }, { "ended", copy_at(now, "ended") },
 		      { "packets_per_s", rate(before, now, "packets", per_s) },
 		      { "bits_per_s", rate(before, now, "bytes", 8 * per_s) },
 		      { "dropped_per_s", rate(before, now, "dropped", per_s) },

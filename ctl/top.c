@@ -19,8 +19,7 @@ static void write_ring(char cell[CELL_ROOM], const json_t *row)
 	if (json_is_object(json_object_get(row, "ended")))
 		snprintf(cell, CELL_ROOM, "ended");
 	else
-		snprintf(cell, CELL_ROOM, "%.0f%%",
-			 100 * real_at(row, "slots_used") / MAX(real_at(row, "slots"), 1));
+		snprintf(cell, CELL_ROOM, "%.0f%%", 100 * real_at(row, "fill"));
 }
 
 static void write_causes(char cell[CELL_ROOM], const json_t *rates)

@@ -131,23 +131,36 @@ static void write_queues(const struct scrape *s, enum counter_kind kind)
 			      queue_direction(s->queues[i]), &queue_ring(s->queues[i])->counters);
 }
 
-static uint32_t has_ended(const struct ring *ring)
+static double slots_of(const struct task *task)
 {
-	return __atomic_load_n(&CONTAINER_OF(ring, struct task, channel.ring)->ended,
-			       __ATOMIC_RELAXED) != 0;
+	return ring_slots(&task->channel.ring);
+}
+
+static double fill_of(const struct task *task)
+{
+	return ring_fill(&task->channel.ring);
+}
+
+static double used_of(const struct task *task)
+{
+	return ring_used(&task->channel.ring);
+}
+
+static double has_ended(const struct task *task)
+{
+	return __atomic_load_n(&task->ended, __ATOMIC_RELAXED) != 0;
 }
 
 static void write_queue_gauge(const struct scrape *s, const char *name, const char *help,
-			      uint32_t (*value)(const struct ring *))
+			      double (*value)(const struct task *))
 {
 	char labels[64];
 
 	heading(s->out, "queue_", name, "gauge", help);
 	for (unsigned i = 0; i < s->queue_count; i++)
-		fprintf(s->out, "gpudx_queue_%s{%s,direction=\"%s\"} %u\n", name,
+		fprintf(s->out, "gpudx_queue_%s{%s,direction=\"%s\"} %.7g\n", name,
 			labels_of(s->queues[i], labels),
-			direction_name(queue_direction(s->queues[i])),
-			value(queue_ring(s->queues[i])));
+			direction_name(queue_direction(s->queues[i])), value(&s->queues[i]->task));
 }
 
 static void write_tenant_gauges(const struct scrape *s)
@@ -261,8 +274,9 @@ void metrics_write(struct daemon *daemon, FILE *out)
 	write_control(&daemon->stats, out);
 	write_workers(daemon, out);
 	write_tenant_gauges(&s);
-	write_queue_gauge(&s, "slots", "Packets that the ring can hold.", ring_slots);
-	write_queue_gauge(&s, "used_slots", "Packets that the ring holds.", ring_used);
+	write_queue_gauge(&s, "slots", "Packets that the ring can hold.", slots_of);
+	write_queue_gauge(&s, "used_slots", "Packets that the ring holds.", used_of);
+	write_queue_gauge(&s, "fill_ratio", "How full the ring is, by slots or by bytes.", fill_of);
 	write_queue_gauge(&s, "ended", "1 once a fault or a new policy has ended the queue.",
 			  has_ended);
 	for (enum counter_kind kind = PACKETS; kind <= DROPS; kind++) {

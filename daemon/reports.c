@@ -43,6 +43,7 @@ Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
 	m->worker = (uint32_t)(q->worker - q->tenant->daemon->workers);
 	m->slots = ring_slots(ring);
 	m->slots_used = ring_used(ring);
+	m->fill = ring_fill(ring);
 	m->ring_bytes = ring->geometry.data_bytes;
 	m->burst_bytes = channel->burst_bytes;
 	m->local_ip = (ProtobufCBinaryData){ sizeof(channel->local.ip), channel->local.ip };

@@ -15,6 +15,7 @@ static_assert(sizeof(struct ring_saved) == 296, "restart records hold it");
 #define MAX_BYTES (2 * GiB)
 #define MAX_SLOTS (1U << 22)
 #define MIN_RX_SLOTS 256
+#define FILL_SAMPLES 16
 #define RX_BYTES_A_SLOT 512
 #define PAGE (64 * KiB) /* the largest that a host has */
 
@@ -189,6 +190,20 @@ uint32_t ring_used(const struct ring *ring)
 			high = middle;
 	}
 	return (uint32_t)MIN(rx ? end - MIN(low, end) : low - head, ring_slots(ring));
+}
+
+double ring_fill(const struct ring *ring)
+{
+	uint64_t used = ring_used(ring), tail = counter_read(&ring->tail), bytes = 0;
+	uint64_t samples = ring->geometry.direction == RX ? MIN(used, FILL_SAMPLES) : 0;
+	double by_slots = (double)used / ring_slots(ring), by_bytes;
+
+	for (uint64_t i = 0; i < samples; i++)
+		bytes += gpudx_word_size(gpudx_dev_load64(
+			&ring->shared.words[ring_slot(ring, tail - 1 - i * used / samples)]));
+	by_bytes = samples ? (double)(bytes * used) / (double)(samples * ring->geometry.data_bytes)
+			   : 0;
+	return MIN(MAX(by_slots, by_bytes), 1);
 }
 
 int ring_rx_reclaim(struct ring *ring)

@@ -60,7 +60,7 @@ groups:
       # A full tx ring is only back pressure.
       - alert: GpudxRingNearlyFull
         expr: >
-          gpudx_queue_used_slots{direction="rx"} / gpudx_queue_slots > 0.8
+          gpudx_queue_fill_ratio{direction="rx"} > 0.8
           unless gpudx_queue_ended == 1
         for: 5m
         labels: {severity: info}

@@ -137,22 +137,14 @@ tests:
   - name: "GpudxRingNearlyFull, but not at three quarters, on tx, or once ended"
     interval: 1m
     input_series:
-      - series: gpudx_queue_used_slots{queue="1",direction="rx"}
-        values: 90x20
-      - series: gpudx_queue_slots{queue="1",direction="rx"}
-        values: 100x20
-      - series: gpudx_queue_used_slots{queue="2",direction="rx"}
-        values: 75x20
-      - series: gpudx_queue_slots{queue="2",direction="rx"}
-        values: 100x20
-      - series: gpudx_queue_used_slots{queue="3",direction="tx"}
-        values: 100x20
-      - series: gpudx_queue_slots{queue="3",direction="tx"}
-        values: 100x20
-      - series: gpudx_queue_used_slots{queue="4",direction="rx"}
-        values: 100x20
-      - series: gpudx_queue_slots{queue="4",direction="rx"}
-        values: 100x20
+      - series: gpudx_queue_fill_ratio{queue="1",direction="rx"}
+        values: 0.9x20
+      - series: gpudx_queue_fill_ratio{queue="2",direction="rx"}
+        values: 0.75x20
+      - series: gpudx_queue_fill_ratio{queue="3",direction="tx"}
+        values: 1x20
+      - series: gpudx_queue_fill_ratio{queue="4",direction="rx"}
+        values: 1x20
       - series: gpudx_queue_ended{queue="1",direction="rx"}
         values: 0x20
       - series: gpudx_queue_ended{queue="4",direction="rx"}

@@ -320,6 +320,7 @@ def test_queues_json_keys():
         "worker": 4,
         "slots": 512,
         "slots_used": 9,
+        "fill": 0,
         "ring_bytes": 2**24,
         "burst_bytes": 2**22,
         "packets": 2**33,

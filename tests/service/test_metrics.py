@@ -97,6 +97,12 @@ def test_the_manual_lists_every_metric_and_alert(served, tenant, share):
     assert re.findall(r"^\| `(Gpudx\w+)`", manual, re.M) == alerts
 
 
+@pytest.mark.parametrize(("size", "fill"), [(10, 4 / 256), (32768, 4 * 32768 / 2**20)])
+def test_a_ring_fills_by_slots_or_by_bytes(served, tenant, size, fill):
+    send(tenant(served, b"t").listen(slots=256)[1], 4, size)
+    eventually(lambda: Scrape(served.address).one("queue_fill_ratio") == fill)
+
+
 def test_gauges_describe_the_daemon(served, tenant):
     one = tenant(served, b"t")
     send(one.listen(slots=512)[1], 5, 10)
