@@ -1,6 +1,8 @@
 #include "openblas.h"
 
 #include <dlfcn.h>
+#include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -12,12 +14,26 @@ static void (*sgemm)(int order, int transpose_a, int transpose_b, int m, int n, 
 		     const float *a, int lda, const float *b, int ldb, float beta, float *c,
 		     int ldc);
 
+/* Its threads wait for the slowest, so none may share a CPU with the receiver or a worker. */
+static void leave_cpus_free(void *library)
+{
+	void (*set_threads)(int count);
+	cpu_set_t cpus;
+
+	*(void **)&set_threads = dlsym(library, "openblas_set_num_threads");
+	if (set_threads && !getenv("OPENBLAS_NUM_THREADS") &&
+	    sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
+		set_threads((CPU_COUNT(&cpus) + 1) / 2);
+}
+
 bool openblas_load(void)
 {
 	void *library = dlopen("libopenblas.so.0", RTLD_NOW);
 
-	if (library)
-		*(void **)&sgemm = dlsym(library, "cblas_sgemm");
+	if (!library)
+		return false;
+	leave_cpus_free(library);
+	*(void **)&sgemm = dlsym(library, "cblas_sgemm");
 	return sgemm;
 }
 
