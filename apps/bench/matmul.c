@@ -88,10 +88,13 @@ static const struct bench_case cases[] = {
 	{ "matmul/64x64", matmul_run_small, &(const struct matmul_case){ 64, 64 } },
 	{ "matmul/256x1", matmul_run_large, &(const struct matmul_case){ 256, 1 } },
 	{ "matmul/256x4", matmul_run_large, &(const struct matmul_case){ 256, 4 } },
+	{ "matmul/256x8", matmul_run_large, &(const struct matmul_case){ 256, 8 } },
 	{ "matmul/1024x1", matmul_run_large, &(const struct matmul_case){ 1024, 1 } },
 	{ "matmul/1024x4", matmul_run_large, &(const struct matmul_case){ 1024, 4 } },
+	{ "matmul/1024x8", matmul_run_large, &(const struct matmul_case){ 1024, 8 } },
 	{ "matmul/4096x1", matmul_run_large, &(const struct matmul_case){ 4096, 1 } },
 	{ "matmul/4096x4", matmul_run_large, &(const struct matmul_case){ 4096, 4 } },
+	{ "matmul/4096x8", matmul_run_large, &(const struct matmul_case){ 4096, 8 } },
 };
 
 const struct benchmark matmul_benchmark = {

@@ -16,9 +16,12 @@
 #define ROUND_BYTES (16 * MiB) /* of answers, unless that is too few calls */
 #define MAX_ROUND 32
 #define BATCH 4
+#define CALLS_A_CLIENT 4 /* in flight; one thread moves less than a server can */
+#define MAX_LANES 2
 
+/* One client's. */
 struct work {
-	struct problems problems;
+	const struct problems *problems;
 	unsigned in_flight;
 	unsigned round; /* calls */
 	float *c;       /* a matrix for each */
@@ -26,57 +29,125 @@ struct work {
 	uint64_t next;  /* problem */
 };
 
-/* Runs rounds, each of which returns its nanoseconds, and adds their rate in both directions. */
-static void measure(const struct work *work, uint64_t (*round)(void *), void *arg,
-		    struct series *gbps)
-{
-	uint64_t start = gpudx_now(), calls = 0, ns = 0;
+/* Clients that make their rounds together. */
+struct race {
+	unsigned clients;
+	void (*round)(void *client);
+	void (*check)(void *client); /* may be NULL */
+	struct lane {
+		struct race *race;
+		void *client;
+	} lanes[MAX_LANES];
+	uint32_t arrivals;
+	uint32_t over;
+	uint64_t rounds, ns; /* the first client keeps the time */
+};
 
-	do {
-		ns += round(arg);
-		calls += work->round;
-	} while (gpudx_now() - start < run_ns());
-	series_add(gbps, (double)(calls * 3 * work->problems.floats * 32) / (double)ns);
+/* It spins, since a wake-up would count as part of a round. */
+static void meet(struct race *race)
+{
+	uint32_t all = __atomic_fetch_add(&race->arrivals, 1, __ATOMIC_ACQ_REL) / race->clients + 1;
+
+	while (LOAD(race->arrivals) < all * race->clients)
+		relax();
+}
+
+static void *run_lane(void *arg)
+{
+	const struct lane *lane = arg;
+	struct race *race = lane->race;
+	uint64_t began = gpudx_now();
+
+	for (meet(race); !LOAD(race->over); meet(race)) {
+		uint64_t start = gpudx_now();
+
+		race->round(lane->client);
+		meet(race);
+		if (lane == race->lanes) {
+			race->ns += gpudx_now() - start;
+			race->rounds++;
+			STORE(race->over, gpudx_now() - began >= run_ns());
+		}
+		if (race->check)
+			race->check(lane->client);
+	}
+	return NULL;
+}
+
+/* Runs rounds, and adds their rate in both directions. CPU 1 is the server's. */
+static void measure(struct race race, const struct work *work, struct series *gbps)
+{
+	uint64_t bits = (uint64_t)race.clients * work->round * 3 * work->problems->floats * 32;
+	pthread_t threads[MAX_LANES];
+
+	for (unsigned i = 0; i < race.clients; i++) {
+		race.lanes[i].race = &race;
+		threads[i] = thread_start(2 * i, run_lane, &race.lanes[i]);
+	}
+	for (unsigned i = 0; i < race.clients; i++)
+		thread_join(threads[i]);
+	series_add(gbps, (double)(race.rounds * bits) / (double)race.ns);
 }
 
 struct ours {
 	struct work *work;
 	struct matmul_client *client;
-	struct series gbps;
+	struct matmul_call calls[MAX_ROUND];
 	uint64_t checked;
 };
 
-static uint64_t our_round(void *arg)
+static void our_round(void *arg)
 {
 	struct ours *ours = arg;
 	struct work *work = ours->work;
-	struct matmul_call calls[MAX_ROUND], *call;
-	uint64_t start = gpudx_now(), ns;
+	struct matmul_call *call;
 
 	for (unsigned made = 0, ended = 0; ended < work->round; ended++) {
 		for (; made < MIN(work->round, ended + work->in_flight); made++) {
-			calls[made] = problem_call(&work->problems, work->next++,
-						   work->c + made * work->problems.floats);
-			client_submit(ours->client, &calls[made]);
+			ours->calls[made] = problem_call(work->problems, work->next++,
+							 work->c + made * work->problems->floats);
+			client_submit(ours->client, &ours->calls[made]);
 		}
 		if (matmul_wait(ours->client, &call, 1, UINT64_MAX) != 1 || call->status)
 			fail("a product failed: %s", matmul_last_error());
 	}
-	ns = gpudx_now() - start;
-
-	for (unsigned i = 0; i < work->round; i++)
-		problem_check(&work->problems, &calls[i]);
-	ours->checked += work->round;
-	return ns;
 }
 
-static void *our_client(void *arg)
+static void our_check(void *arg)
 {
 	struct ours *ours = arg;
 
+	for (unsigned i = 0; i < ours->work->round; i++)
+		problem_check(ours->work->problems, &ours->calls[i]);
+	ours->checked += ours->work->round;
+}
+
+/* Returns how many products it checked. */
+static uint64_t measure_ours(struct work *works, unsigned clients, struct series *gbps,
+			     struct matmul_stats *stats)
+{
+	struct race race = { .clients = clients, .round = our_round, .check = our_check };
+	struct service service = service_start(works->problems);
+	struct ours ours[MAX_LANES];
+	uint64_t checked = 0;
+
+	for (unsigned i = 0; i < clients; i++) {
+		ours[i] = (struct ours){ .work = &works[i], .client = client_open(service.port) };
+		race.lanes[i].client = &ours[i];
+	}
 	for (uint64_t i = 0; i < settings.repeats; i++)
-		measure(ours->work, our_round, ours, &ours->gbps);
-	return NULL;
+		measure(race, works, gbps);
+	for (unsigned i = 0; i < clients; i++) {
+		struct matmul_stats its = matmul_stats(ours[i].client);
+
+		stats->datagram = its.datagram;
+		stats->losses += its.losses;
+		stats->busy += its.busy;
+		checked += ours[i].checked;
+		matmul_close(ours[i].client);
+	}
+	service_stop(service);
+	return checked;
 }
 
 /*
@@ -91,8 +162,14 @@ struct end {
 	size_t floats_out, floats_in; /* of each call */
 	float *scratch;               /* the server's */
 	uint64_t sent;
-	struct series *gbps;
+	uint64_t whole; /* the server's: calls that have come */
 	uint64_t received __attribute__((aligned(128)));
+};
+
+/* One thread, with a socket for each client. */
+struct bare_server {
+	struct end ends[MAX_LANES];
+	unsigned count;
 	uint32_t stop;
 };
 
@@ -116,7 +193,7 @@ static void describe(const struct end *end, struct batch *batch, unsigned i, uin
 	uint64_t call = number / chunks_of(end, floats);
 	size_t at = number % chunks_of(end, floats) * work->chunk;
 	const float *data = end->scratch ? end->scratch + (size_t)i * work->chunk
-			    : out        ? problem_a(&work->problems, call) + at
+			    : out        ? problem_a(work->problems, call) + at
 					 : work->c + call % work->round * floats + at;
 
 	batch->headers[i] = (struct matmul_header){ .id = out ? number : UINT64_MAX };
@@ -153,16 +230,17 @@ static uint64_t exchange(struct end *end, uint64_t calls)
 	return end->received / chunks_of(end, end->floats_in);
 }
 
-static void *bare_server(void *arg)
+static void *bare_serve(void *arg)
 {
-	struct end *end = arg;
+	struct bare_server *server = arg;
 
-	for (uint64_t whole = 0; !LOAD(end->stop);)
-		whole = exchange(end, whole);
+	while (!LOAD(server->stop))
+		for (struct end *end = server->ends; end < server->ends + server->count; end++)
+			end->whole = exchange(end, end->whole);
 	return NULL;
 }
 
-static uint64_t bare_round(void *arg)
+static void bare_round(void *arg)
 {
 	struct end *end = arg;
 	uint64_t ended = end->received / chunks_of(end, end->floats_in);
@@ -173,44 +251,37 @@ static uint64_t bare_round(void *arg)
 		if (gpudx_now() - start > 4 * PATIENCE)
 			fail("the bare sockets stalled");
 	}
-	return gpudx_now() - start;
 }
 
-static void *bare_client(void *arg)
+static void measure_bare(struct work *works, unsigned clients, struct series *gbps)
 {
-	struct end *end = arg;
-
-	measure(end->work, bare_round, end, end->gbps);
-	return NULL;
-}
-
-static void measure_bare(struct work *work, struct series *gbps)
-{
-	struct stream_shape shape = { work->chunk * sizeof(float), true };
+	struct stream_shape shape = { works->chunk * sizeof(float), true };
 	uint32_t window = stream_window(shape, udp_buffer_bytes());
-	size_t floats = work->problems.floats;
-	struct end client, server;
+	float *scratch = must_alloc((size_t)BATCH * shape.size);
+	struct race race = { .clients = clients, .round = bare_round };
+	struct bare_server server = { .count = clients };
+	size_t floats = works->problems->floats;
+	struct end ends[MAX_LANES];
 	pthread_t thread;
 
-	client =
-		(struct end){ work, &server, udp_open(), window, 2 * floats, floats, .gbps = gbps };
-	server = (struct end){ work,
-			       &client,
-			       udp_open(),
-			       window,
-			       floats,
-			       2 * floats,
-			       .scratch = must_alloc((size_t)BATCH * shape.size) };
-	udp_connect(client.fd, udp_port(server.fd));
-	udp_connect(server.fd, udp_port(client.fd));
-
-	thread = thread_start(1, bare_server, &server);
-	thread_join(thread_start(0, bare_client, &client));
+	for (unsigned i = 0; i < clients; i++) {
+		ends[i] = (struct end){ &works[i], &server.ends[i], udp_open(),
+					window,    2 * floats,      .floats_in = floats };
+		server.ends[i] = (struct end){ &works[i], &ends[i],   udp_open(),        window,
+					       floats,    2 * floats, .scratch = scratch };
+		udp_connect(ends[i].fd, udp_port(server.ends[i].fd));
+		udp_connect(server.ends[i].fd, udp_port(ends[i].fd));
+		race.lanes[i].client = &ends[i];
+	}
+	thread = thread_start(1, bare_serve, &server);
+	measure(race, works, gbps);
 	STORE(server.stop, 1);
 	thread_join(thread);
-	close(client.fd);
-	close(server.fd);
-	free(server.scratch);
+	for (unsigned i = 0; i < clients; i++) {
+		close(ends[i].fd);
+		close(server.ends[i].fd);
+	}
+	free(scratch);
 }
 
 /* The size that the client picks for loopback. */
@@ -229,46 +300,45 @@ void matmul_run_large(const void *arg)
 {
 	const struct matmul_case *shape = arg;
 	size_t bytes = sizeof(float) * shape->side * shape->side;
-	struct work work = {
-		.in_flight = shape->in_flight,
-		.round = MAX(shape->in_flight > 1 ? 2 * shape->in_flight : 1,
-			     MIN(MAX_ROUND, ROUND_BYTES / bytes)),
-		.chunk = client_chunk(),
-	};
-	struct ours ours = { .work = &work };
+	unsigned in_flight = MIN(shape->in_flight, CALLS_A_CLIENT);
+	unsigned clients = MIN(shape->in_flight / in_flight, MAX_LANES);
+	struct series ours = { 0 }, bare = { 0 };
 	struct matmul_stats stats = { 0 };
-	struct series bare = { 0 };
+	struct work works[MAX_LANES] = { 0 };
+	struct problems problems;
+	uint64_t checked = 0;
 
 	if (shape->side > (settings.max_side ? settings.max_side : ON_GPU ? 4096 : 1024)) {
 		report_skipped("larger than the max_side knob");
 		return;
 	}
-	problems_make(&work.problems, shape->side, false);
-	work.c = must_alloc(work.round * bytes);
-	for (uint64_t i = 0; i < settings.repeats; i++) {
-		if (i == settings.repeats / 2) {
-			struct service service = service_start(&work.problems);
+	problems_make(&problems, shape->side, false);
+	for (unsigned i = 0; i < clients; i++) {
+		unsigned round =
+			MAX(in_flight > 1 ? 2 * in_flight : 1, MIN(MAX_ROUND, ROUND_BYTES / bytes));
 
-			ours.client = client_open(service.port);
-			thread_join(thread_start(0, our_client, &ours));
-			stats = matmul_stats(ours.client);
-			matmul_close(ours.client);
-			service_stop(service);
-		}
-		measure_bare(&work, &bare);
+		works[i] =
+			(struct work){ &problems,      in_flight, round, must_alloc(round * bytes),
+				       client_chunk(), i };
 	}
-	free(work.c);
-	problems_free(&work.problems);
+	for (uint64_t i = 0; i < settings.repeats; i++) {
+		if (i == settings.repeats / 2)
+			checked = measure_ours(works, clients, &ours, &stats);
+		measure_bare(works, clients, &bare);
+	}
+	for (unsigned i = 0; i < clients; i++)
+		free(works[i].c);
+	problems_free(&problems);
 
 	report(&(struct row){
 		.figure = "in and out",
 		.unit = "Gb/s",
-		.ours = &ours.gbps,
+		.ours = &ours,
 		.beside = { { "bare sockets", &bare } },
 		.target = { TARGET_AT_LEAST_TIMES, 0.8 },
-		.checked = ours.checked,
+		.checked = checked,
 		.details = json_pack("{sf si sI sI}", "ms_a_product",
-				     (double)bytes * 3 * 8e-6 / median(&ours.gbps), "datagram",
+				     (double)bytes * 3 * 8e-6 / median(&ours), "datagram",
 				     stats.datagram, "losses", (json_int_t)stats.losses, "busy",
 				     (json_int_t)stats.busy),
 	});
