@@ -172,6 +172,10 @@ static int gather(struct channel *channel)
 	uint64_t end = first + MIN(channel->budget, BATCH_SLOTS);
 	int r = 0;
 
+	/* A batch that the kernel refused is still current, and a half-written header looks sent.
+	 */
+	__atomic_store_n(&tx->batch->sequence, 0, __ATOMIC_RELAXED);
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	tx->count = tx->iov_count = 0;
 	for (uint32_t step; position < end; position += step) {
 		enum drop_cause cause;
