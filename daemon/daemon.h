@@ -1,6 +1,7 @@
 /* The daemon's state. It belongs to the control thread, which runs the libuv loop. */
 #pragma once
 
+#include <sys/epoll.h>
 #include <uv.h>
 
 #include "common/list.h"
@@ -80,6 +81,22 @@ struct daemon {
 			before_ = before_->prev;                                                   \
 		list_append(before_, &(item)->member);                                             \
 	} while (0)
+
+/*
+ * uv_poll_start() for reading, or false. libuv adds the descriptor to its epoll set later, and
+ * aborts if the kernel has no room for it; but it accepts one that is there already.
+ */
+static inline bool watch_readable(uv_poll_t *handle, int fd, uv_poll_cb on_readable)
+{
+	struct epoll_event event = { .events = EPOLLIN, .data.fd = fd };
+
+	uv_poll_start(handle, UV_READABLE, on_readable);
+	if (epoll_ctl(uv_backend_fd(handle->loop), EPOLL_CTL_ADD, fd, &event) == 0 ||
+	    errno == EEXIST)
+		return true;
+	uv_poll_stop(handle);
+	return false;
+}
 
 /* devices.c */
 

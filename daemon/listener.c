@@ -88,7 +88,8 @@ static void on_retry(uv_timer_t *timer)
 {
 	struct listener *l = timer->data;
 
-	uv_poll_start(&l->readable, UV_READABLE, on_readable);
+	if (!watch_readable(&l->readable, l->fd, on_readable))
+		uv_timer_start(&l->retry, on_retry, RETRY_MS, 0);
 }
 
 static void on_readable(uv_poll_t *handle, int status, int events)

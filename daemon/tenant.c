@@ -164,8 +164,9 @@ void tenant_listen(struct tenant *t)
 {
 	if (t->daemon->leaving)
 		uv_poll_stop(&t->readable);
-	else if (!uv_is_active((uv_handle_t *)&t->readable))
-		uv_poll_start(&t->readable, UV_READABLE, on_readable);
+	else if (!uv_is_active((uv_handle_t *)&t->readable) &&
+		 !watch_readable(&t->readable, t->fd, on_readable))
+		tenant_drop(t, EIO, "the daemon has no room to watch this connection");
 }
 
 static void finish_request(struct tenant *t, int sent)
