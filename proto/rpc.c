@@ -122,6 +122,9 @@ static void end(struct rpc *rpc, int code, const Gpudx__V1__Reply *last_words)
 		error_of(last_words, &rpc->ended);
 	else if (code == ETIMEDOUT)
 		error_set(&rpc->ended, ECONNRESET, "the daemon did not answer in %d s", TIMEOUT_S);
+	else if (code == ENOMEM)
+		error_set(&rpc->ended, ENOMEM,
+			  "no memory to read the daemon's reply: connect again");
 	else
 		error_set(&rpc->ended, ECONNRESET,
 			  "the daemon has gone: start gpudxd and connect again");

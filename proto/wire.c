@@ -81,8 +81,9 @@ int wire_recv(int socket, const ProtobufCMessageDescriptor *type, ProtobufCMessa
 	else if (size == 0)
 		r = -ECONNRESET;
 	else {
+		errno = 0;
 		message = protobuf_c_message_unpack(type, NULL, (size_t)size, bytes);
-		r = message ? 0 : -EBADMSG;
+		r = message ? 0 : errno == ENOMEM ? -ENOMEM : -EBADMSG;
 	}
 	if (r < 0) {
 		wire_fds_close(&got);
