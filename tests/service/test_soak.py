@@ -94,4 +94,5 @@ def test_the_daemon_stays_flat(supervise, tmp_path):  # noqa: F811
         for tenant in crowd.tenants:
             tenant.kill()
     wait_for(held, empty)
-    assert max(resident) <= resident[0] + SLACK_KIB
+    # The heap takes some thousands of tenants to reach its full, fragmented size.
+    assert max(resident) <= max(resident[: ROUNDS // 2]) + SLACK_KIB
