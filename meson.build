@@ -71,6 +71,8 @@ subdir('client')
 subdir('ctl')
 subdir('monitoring')
 subdir('apps')
+subdir('systemd')
+subdir('man')
 if get_option('tests')
   subdir('tests')
 endif
