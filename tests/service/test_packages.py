@@ -1,0 +1,103 @@
+"""The Debian packages and the systemd units, as files. test_vm.py runs them."""
+
+import os
+import re
+import subprocess
+
+import debs
+import pytest
+
+pytestmark = [pytest.mark.compiler, pytest.mark.timeout(900)]
+UNITS = "lib/systemd/system"
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def contents(name):
+    listing = run("dpkg-deb", "--contents", debs.path(name), check=True).stdout
+    return {line.split()[5].removeprefix("./") for line in listing.splitlines()}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    tree = tmp_path_factory.mktemp("root")
+    for name in debs.NAMES:
+        run("dpkg-deb", "--extract", debs.path(name), tree, check=True)
+    return tree
+
+
+def test_lintian_has_no_error_or_warning():
+    debs.need("lintian")
+    (changes,) = debs.folder().glob("*.changes")
+    result = run("lintian", "--no-cfg", "--fail-on", "error,warning", "--show-overrides", changes)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+
+
+def test_each_package_has_its_programs():
+    def programs(name):
+        return {path[8:] for path in contents(name) if re.fullmatch("usr/bin/.+", path)}
+
+    assert programs("gpudxd") == {"gpudxd", "gpudxctl"}
+    assert programs("gpudx-tools") == {"gpudx-matmul", "gpudx-bench"}
+    assert programs("libgpudx0") == programs("libgpudx-dev") == set()
+    assert {"usr/share/gpudx/alerts.yml", "usr/share/gpudx/dashboard.json"} <= contents("gpudxd")
+    conffiles = run("dpkg-deb", "--info", debs.path("gpudxd"), "conffiles").stdout
+    assert conffiles == "/etc/gpudx/gpudxd.conf\n"
+
+
+def test_a_program_builds_against_the_packages(root, tmp_path):
+    (pc,) = root.glob("usr/lib/*/pkgconfig/gpudx.pc")
+    env = {**os.environ, "PKG_CONFIG_LIBDIR": str(pc.parent), "PKG_CONFIG_SYSROOT_DIR": str(root)}
+    flags = run("pkg-config", "--cflags", "--libs", "gpudx", env=env, check=True).stdout.split()
+    built = run("gcc", debs.ROOT / "apps/examples/receive.c", *flags, "-o", tmp_path / "receive")
+    assert built.returncode == 0, built.stderr
+
+
+@pytest.mark.parametrize("page", ["gpudxd.8", "gpudxctl.1", "gpudx-matmul.1", "gpudx-bench.1"])
+def test_a_manual_has_the_options_that_help_has(page, prefix):
+    program, section = page.split(".")
+    manual = (prefix / f"share/man/man{section}" / page).read_text().replace("\\-", "-")
+    option = re.compile(r"--[a-z][-a-z]+")
+    assert set(option.findall(manual)) == set(option.findall(run(program, "--help").stdout))
+
+
+def test_the_default_configuration_and_its_examples_are_valid(prefix, tmp_path):
+    text = (prefix / "etc/gpudx/gpudxd.conf").read_text()
+    examples = re.sub(r"^# (\[.*\]|\w+ = .*)$", r"\1", text, flags=re.MULTILINE)
+    assert "\nsend_rate = " in examples
+    # The names and CPUs must exist on this host.
+    examples = re.sub("cpus = .*", f"cpus = {min(os.sched_getaffinity(0))}", examples)
+    for variant in (text, examples):
+        (tmp_path / "conf").write_text(re.sub(r"(group|user) \w+\]", r"\1 0]", variant))
+        result = run("gpudxd", "--check", "--config", tmp_path / "conf")
+        assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_systemd_accepts_the_units_under_another_prefix(prefix):
+    debs.need("systemd-analyze")
+    units = [prefix / UNITS / name for name in ("gpudxd.service", "gpudxd.socket")]
+    assert f"ExecStart={prefix}/bin/gpudxd --config {prefix}/etc/" in units[0].read_text()
+    result = run("systemd-analyze", "verify", "--man=no", *units)
+    assert result.returncode == 0 and "gpudxd.s" not in result.stderr, result.stderr
+
+
+def test_the_exposure_is_at_most_2_5(prefix):
+    debs.need("systemd-analyze")
+    report = run("systemd-analyze", "security", "--offline=yes", prefix / UNITS / "gpudxd.service")
+    exposure = re.search(r"Overall exposure level for gpudxd.service: ([\d.]+)", report.stdout)
+    assert exposure and float(exposure[1]) <= 2.5, exposure or report.stderr
+
+
+def test_installing_again_keeps_the_configuration(prefix, tmp_path):
+    debs.need("meson")
+    if not (prefix.parent / "build.ninja").exists():
+        pytest.skip("the install is not a stage in its build folder")
+    config = tmp_path / prefix.relative_to("/") / "etc/gpudx/gpudxd.conf"
+    install = ["meson", "install", "-C", prefix.parent, "--no-rebuild", "--destdir", tmp_path]
+    run(*install, check=True)
+    assert "[group gpudx]" in config.read_text()
+    config.write_text("[user root]\n")
+    run(*install, check=True)
+    assert config.read_text() == "[user root]\n"
