@@ -278,7 +278,7 @@ void gpudx_queue_close(struct gpudx_queue *q)
 	free(q);
 }
 
-int gpudx_queue_info(const struct gpudx_queue *q, struct gpudx_queue_info *info)
+int gpudx_queue_get_info(const struct gpudx_queue *q, struct gpudx_queue_info *info)
 {
 	const Gpudx__V1__Queue *f = facts(q);
 	struct gpudx_queue_info known = { .id = f->id,
@@ -309,7 +309,7 @@ static uint64_t drops_for(const Gpudx__V1__Queue *queue, const char *cause)
 	return sum;
 }
 
-int gpudx_queue_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats)
+int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats)
 {
 	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
 	Gpudx__V1__Id body = GPUDX__V1__ID__INIT;

@@ -83,8 +83,8 @@ struct cuda_access {
 /* clang-format on */
 
 struct cuda {
-#define X(name, suffix, parameters) int(*name) parameters; /* NOLINT(bugprone-macro-parentheses)   \
-							    */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define X(name, suffix, parameters) int(*name) parameters;
 	CUDA_FUNCTIONS(X)
 #undef X
 };

@@ -133,9 +133,10 @@ int url_resolve(const struct url *url, struct gpudx_address *ret, struct error *
 	if (r != 0)
 		return fail(error, EINVAL, "cannot find the host '%s': %s", url->host,
 			    gai_strerror(r));
-	for (best = found; best && best->ai_family != AF_INET;)
-		best = best->ai_next;
-	best = best ? best : found;
+	best = found;
+	for (struct addrinfo *a = found->ai_next; a && best->ai_family != AF_INET; a = a->ai_next)
+		if (a->ai_family == AF_INET)
+			best = a;
 	memcpy(&s, best->ai_addr, MIN(best->ai_addrlen, sizeof(s)));
 	freeaddrinfo(found);
 	*ret = address_from_sockaddr(&s);

@@ -10,7 +10,7 @@ int tenant_resolve_policy(struct tenant *t, struct error *error)
 	socklen_t size = 0;
 
 	/* The groups that it had when it connected. The first call only asks how many. */
-	getsockopt(t->fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size);
+	getsockopt(t->fd, SOL_SOCKET, SO_PEERGROUPS, &(gid_t){ 0 }, &size);
 	gids = malloc(size + sizeof(*gids));
 	if (!gids || getsockopt(t->fd, SOL_SOCKET, SO_PEERGROUPS, gids + 1, &size) < 0)
 		return fail_errno(error, "the daemon cannot read this connection's groups");

@@ -35,7 +35,8 @@ static void check_all_sent(struct gpudx_queue **queues, unsigned count, uint64_t
 		struct gpudx_queue_stats stats = { .size = sizeof(stats) };
 
 		must_gpudx(gpudx_flush(queues[i], PATIENCE), "flushing the flood");
-		must_gpudx(gpudx_queue_stats(queues[i], &stats), "reading the flood's counters");
+		must_gpudx(gpudx_queue_get_stats(queues[i], &stats),
+			   "reading the flood's counters");
 		counted += stats.packets;
 	}
 	if (counted != sent)

@@ -301,7 +301,7 @@ void matmul_run_large(const void *arg)
 	const struct matmul_case *shape = arg;
 	size_t bytes = sizeof(float) * shape->side * shape->side;
 	unsigned in_flight = MIN(shape->in_flight, CALLS_A_CLIENT);
-	unsigned clients = MIN(shape->in_flight / in_flight, MAX_LANES);
+	unsigned clients = shape->in_flight > CALLS_A_CLIENT ? MAX_LANES : 1;
 	struct series ours = { 0 }, bare = { 0 };
 	struct matmul_stats stats = { 0 };
 	struct work works[MAX_LANES] = { 0 };

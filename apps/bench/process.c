@@ -241,7 +241,7 @@ struct gpudx_queue_info queue_info(const struct gpudx_queue *q)
 {
 	struct gpudx_queue_info info = { .size = sizeof(info) };
 
-	must_gpudx(gpudx_queue_info(q, &info), "describing a queue");
+	must_gpudx(gpudx_queue_get_info(q, &info), "describing a queue");
 	return info;
 }
 
@@ -249,7 +249,7 @@ void queue_check_drops(struct gpudx_queue *q)
 {
 	struct gpudx_queue_stats stats = { .size = sizeof(stats) };
 
-	must_gpudx(gpudx_queue_stats(q, &stats), "reading a queue's counters");
+	must_gpudx(gpudx_queue_get_stats(q, &stats), "reading a queue's counters");
 	if (stats.dropped)
 		fail("a queue passed %" PRIu64 " packets and dropped %" PRIu64
 		     " (ring full %" PRIu64 ", kernel %" PRIu64 ")",

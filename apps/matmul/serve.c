@@ -119,7 +119,7 @@ static int open_queues(struct service *s)
 		return r;
 
 	s->info.size = sizeof(s->info);
-	r = library(gpudx_queue_info(s->server.rx, &s->info));
+	r = library(gpudx_queue_get_info(s->server.rx, &s->info));
 	if (r == 0)
 		add_why(s, s->info.why);
 	return r;

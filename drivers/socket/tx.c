@@ -137,7 +137,7 @@ static uint32_t run_length(const struct ring *ring, const struct socket_tx *tx,
 {
 	uint32_t room;
 
-	if (e->kind != GPUDX_TX_DEFAULT || e->size != ring->geometry.stride ||
+	if (e->kind != GPUDX_TX_DEFAULT || !e->size || e->size != ring->geometry.stride ||
 	    e->size != tx->messages[tx->count - 1].segment || e->size > tx->max_segment)
 		return 1;
 	room = MIN(MAX_TRAIN, GPUDX_MAX_PACKET / e->size) - tx->batch->tallies[tx->count - 1].count;
@@ -172,8 +172,7 @@ static int gather(struct channel *channel)
 	uint64_t end = first + MIN(channel->budget, BATCH_SLOTS);
 	int r = 0;
 
-	/* A batch that the kernel refused is still current, and a half-written header looks sent.
-	 */
+	/* A refused batch is still current, and a half-written header would look sent. */
 	__atomic_store_n(&tx->batch->sequence, 0, __ATOMIC_RELAXED);
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	tx->count = tx->iov_count = 0;
@@ -281,16 +280,14 @@ int socket_tx_poll(struct channel *channel)
 	code = errno;
 	if (sent < (int)tx->count)
 		endpoint_drain_errors(tx->base.endpoint);
-	if (sent <= 0) {
-		/* No checkpoint need follow, and the next batch must not pass for this one. */
-		__atomic_store_n(&tx->batch->sequence, 0, __ATOMIC_SEQ_CST);
+	if (sent <= 0)
 		return refused(&channel->ring, tx, code);
-	}
 
 	complete(&channel->ring, tx->batch, sent);
 	tx->failures = 0;
-	if (tx->probation && --tx->probation == 0)
+	if (tx->probation == 1)
 		tx->max_segment = MAX_SEGMENT;
+	tx->probation -= tx->probation > 0;
 	return POLL_BUSY;
 }
 

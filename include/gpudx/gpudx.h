@@ -10,9 +10,9 @@
  *   -ETIMEDOUT     the timeout passed; the queue is fine
  *   -ECANCELED     gpudx_queue_stop() was called
  *   -ESHUTDOWN     the daemon was stopped
- *   -ECONNRESET    the daemon died
+ *   -ECONNRESET    the daemon died, or systemd stopped it for good
  *   -ECONNABORTED  an administrator evicted this tenant
- *   -EACCES        a new policy forbids the queue
+ *   -EACCES        a new policy forbids the queue or the tenant
  *   -ENETRESET     the queue could not be kept over a restart: see gpudx_queue_reopen()
  *   -EPROTO        this process damaged the ring
  *   -EIO           the device failed
@@ -56,7 +56,8 @@ void gpudx_disconnect(struct gpudx_tenant *tenant);
 enum gpudx_memory {
 	GPUDX_MEMORY_HOST, /* for CPU code */
 	GPUDX_MEMORY_GPU,  /* for kernels; -ENODEV without a GPU */
-	GPUDX_MEMORY_AUTO, /* the GPU if there is one; gpudx_queue_info() tells which, and why */
+	GPUDX_MEMORY_AUTO, /* the GPU if there is one; gpudx_queue_get_info() tells which, and why
+			    */
 };
 
 /* Queues */
@@ -95,8 +96,8 @@ void gpudx_queue_close(struct gpudx_queue *q);
 
 /*
  * After -ENETRESET: opens the queue again in the same handle, with the same options and port. As
- * for closing, nothing may be using it. Loans, descriptors, the fd and gpudx_queue_info()'s strings
- * are void, and the counters start over. Reopen an rx queue before those that send from it.
+ * for closing, nothing may be using it. Loans, descriptors, the fd and gpudx_queue_get_info()'s
+ * strings are void, and the counters start over. Reopen an rx queue before those that send from it.
  */
 int gpudx_queue_reopen(struct gpudx_queue *q);
 
@@ -116,7 +117,7 @@ struct gpudx_queue_info {
 	const char *why;      /* why no better path was taken, or "" */
 };
 
-int gpudx_queue_info(const struct gpudx_queue *q, struct gpudx_queue_info *info);
+int gpudx_queue_get_info(const struct gpudx_queue *q, struct gpudx_queue_info *info);
 
 /* Everything offered to a queue ends up in `packets` or in `dropped`. */
 struct gpudx_queue_stats {
@@ -132,7 +133,7 @@ struct gpudx_queue_stats {
 };
 
 /* Asks the daemon, so keep it off the fast path. */
-int gpudx_queue_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats);
+int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats);
 
 /*
  * Fills in a descriptor of a GPU queue, for <gpudx/device.cuh>. Pass GPUDX_DESCRIPTOR_VERSION: the

@@ -314,6 +314,8 @@ static int lingering_socket(int *far_end)
 	static const char filler[65536];
 
 	*far_end = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (fd < 0 || *far_end < 0)
+		abort();
 	assert_errno_ok(bind(*far_end, (struct sockaddr *)&at, sizeof(at)));
 	assert_errno_ok(listen(*far_end, 1));
 	assert_errno_ok(getsockname(*far_end, (struct sockaddr *)&at, &(socklen_t){ sizeof(at) }));

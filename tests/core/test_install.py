@@ -17,7 +17,7 @@ DEADLINE_S = 60
 EXAMPLES = Path(__file__).parents[2] / "apps/examples"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wundef", "-Werror"]
 C17 = ["gcc", "-xc", "-std=c17", "-Wshadow", "-Wstrict-prototypes", *STRICT]
-CXX = ["g++", "-xc++", "-std=c++11", *STRICT]
+CXX = ["g++", "-xc++", "-std=c++11", "-Wshadow", *STRICT]
 
 
 def output(*command, **options):

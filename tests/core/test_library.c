@@ -198,21 +198,21 @@ TEST(structs_of_other_sizes_are_honoured)
 	for (size_t size = 16; size <= 200; size += 184) {
 		memset(&out, 0xa5, sizeof(out));
 		out.info.size = size;
-		assert_ok(gpudx_queue_info(q, &out.info));
+		assert_ok(gpudx_queue_get_info(q, &out.info));
 		assert_int_equal(out.info.id, info_of(q).id);
 		assert_int_equal(out.bytes[size - 1], 0);
 		assert_int_equal(out.bytes[size], 0xa5);
 
 		memset(&out, 0xa5, sizeof(out));
 		out.stats.size = size;
-		assert_ok(gpudx_queue_stats(q, &out.stats));
+		assert_ok(gpudx_queue_get_stats(q, &out.stats));
 		assert_int_equal(out.stats.packets, 1);
 		assert_int_equal(out.bytes[size - 1], 0);
 		assert_int_equal(out.bytes[size], 0xa5);
 	}
 	out.info.size = 0;
-	assert_fails(gpudx_queue_info(q, &out.info), EINVAL, "size");
-	assert_fails(gpudx_queue_stats(q, &out.stats), EINVAL, "size");
+	assert_fails(gpudx_queue_get_info(q, &out.info), EINVAL, "size");
+	assert_fails(gpudx_queue_get_stats(q, &out.stats), EINVAL, "size");
 }
 
 TEST(host_regions_are_zeroed_and_accounted)
@@ -317,7 +317,7 @@ static void *open_use_and_close(void *name)
 		if (gpudx_rx_open(tenant, ANY_PORT, OPTIONS(SMALL_RING), &rx) < 0 ||
 		    gpudx_tx_open(tenant, NULL, OPTIONS(.slots = 2, .from = rx), &tx) < 0 ||
 		    gpudx_region_create(tenant, GPUDX_MEMORY_HOST, 1, &region) < 0 ||
-		    gpudx_queue_stats(rx, &stats) < 0)
+		    gpudx_queue_get_stats(rx, &stats) < 0)
 			return "a call failed";
 		gpudx_queue_close(i % 2 ? rx : tx);
 		gpudx_region_destroy(region);

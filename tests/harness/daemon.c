@@ -229,7 +229,7 @@ struct gpudx_queue_info info_of(const struct gpudx_queue *q)
 {
 	struct gpudx_queue_info info = { .size = sizeof(info) };
 
-	assert_ok(gpudx_queue_info(q, &info));
+	assert_ok(gpudx_queue_get_info(q, &info));
 	return info;
 }
 
@@ -237,7 +237,7 @@ struct gpudx_queue_stats stats_of(struct gpudx_queue *q)
 {
 	struct gpudx_queue_stats stats = { .size = sizeof(stats) };
 
-	assert_ok(gpudx_queue_stats(q, &stats));
+	assert_ok(gpudx_queue_get_stats(q, &stats));
 	assert_int_equal(stats.dropped, stats.dropped_ring_full + stats.dropped_kernel +
 						stats.dropped_too_large +
 						stats.dropped_unreachable + stats.dropped_refused);

@@ -120,7 +120,7 @@ static long do_recv(void)
 static long do_count(void)
 {
 	struct gpudx_queue_stats stats = { .size = sizeof(stats) };
-	int r = gpudx_queue_stats(queues[number(1)], &stats);
+	int r = gpudx_queue_get_stats(queues[number(1)], &stats);
 
 	return r < 0 ? r : (long)(is(0, "packets") ? stats.packets : stats.dropped_refused);
 }

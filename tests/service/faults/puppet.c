@@ -32,7 +32,7 @@ static int open_queue(struct gpudx_queue **q, unsigned port, struct gpudx_queue 
 	snprintf(url, sizeof(url), "udp://127.0.0.1:%u", port);
 	r = (q == &rx ? gpudx_rx_open : gpudx_tx_open)(tenant, url, &options, q);
 	if (r == 0)
-		r = gpudx_queue_info(*q, &info);
+		r = gpudx_queue_get_info(*q, &info);
 	return r < 0 ? r : (int)info.local.port;
 }
 

@@ -166,7 +166,7 @@ static void open_queues(unsigned long idle)
 	while (idle--)
 		must(gpudx_tx_open(tenant, url, &options, &spare));
 
-	must(gpudx_queue_info(rx, &info));
+	must(gpudx_queue_get_info(rx, &info));
 	address.sin_port = htons((uint16_t)info.local.port);
 	if (connect(peer, (struct sockaddr *)&address, size) < 0)
 		err(1, "connect");
@@ -179,7 +179,7 @@ static void check_counters(struct direction *d, struct gpudx_queue *q)
 
 	do {
 		usleep(10000);
-		must(gpudx_queue_stats(q, &stats));
+		must(gpudx_queue_get_stats(q, &stats));
 		if (d->received == d->sent && stats.packets == d->sent && stats.dropped == 0)
 			return;
 	} while (gpudx_now() < deadline);

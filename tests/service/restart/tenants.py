@@ -85,10 +85,10 @@ class Queue:
         return result
 
     def info(self):
-        return self._describe(lib().gpudx_queue_info, Info)
+        return self._describe(lib().gpudx_queue_get_info, Info)
 
     def stats(self):
-        return self._describe(lib().gpudx_queue_stats, Stats)
+        return self._describe(lib().gpudx_queue_get_stats, Stats)
 
     def address(self):
         return "127.0.0.1", self.info().local.port
