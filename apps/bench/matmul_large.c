@@ -256,7 +256,7 @@ static void bare_round(void *arg)
 static void measure_bare(struct work *works, unsigned clients, struct series *gbps)
 {
 	struct stream_shape shape = { works->chunk * sizeof(float), true };
-	uint32_t window = stream_window(shape, udp_buffer_bytes());
+	uint32_t window = MAX(stream_window(shape, udp_buffer_bytes()) / clients, 1);
 	float *scratch = must_alloc((size_t)BATCH * shape.size);
 	struct race race = { .clients = clients, .round = bare_round };
 	struct bare_server server = { .count = clients };
