@@ -36,9 +36,16 @@ def why_no_gpu():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+    config.addinivalue_line("markers", "soak: takes many minutes, so runs only with -m soak")
     os.environ["PATH"] = f"{install_prefix() / 'bin'}{os.pathsep}{os.environ['PATH']}"
     # Otherwise a program reports undefined behaviour and carries on to exit 0.
     os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "soak" not in config.getoption("markexpr"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
 
 
 def pytest_runtest_setup(item):
