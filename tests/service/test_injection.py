@@ -8,6 +8,7 @@ import itertools
 import os
 import socket
 import time
+from pathlib import Path
 
 import pytest
 from puppet import Injector, Puppet, settled, wait_for
@@ -44,6 +45,11 @@ def free_port():
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def thread_states(pid):
+    stats = Path(f"/proc/{pid}/task").glob("*/stat")
+    return {stat.read_text().rpartition(")")[2].split()[0] for stat in stats}
 
 
 class Scene:
@@ -94,6 +100,8 @@ class Scene:
         wait_for(self.held, self.idle)
         self.take(*self.before)
         wait_for(self.held, self.ready)
+        # A worker that has yet to park an earlier step's queue would shift the count.
+        wait_for(lambda: thread_states(self.service.pid), {"S"})
         self.injectors[side].arm(nth)
         result, sentence = self.tenant.attempt(self.step, self.port)
         # A worker watches a new queue a moment after the reply.
