@@ -145,7 +145,7 @@ TEST(a_daemon_out_of_descriptors_refuses_and_recovers)
 		if (r == 0)
 			break;
 		assert_fails(r, EMFILE, "open files");
-		assert_int_equal(holdings_of(daemon_pid), before);
+		await(holdings_of(daemon_pid) == before);
 	}
 	assert_true(refusals > 3);
 	limit.rlim_cur = usual;

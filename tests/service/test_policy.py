@@ -344,6 +344,18 @@ def test_a_restart_applies_the_new_rules_and_keeps_the_charges(host, supervise):
     assert alice.do("refused", from_kept) == 1
 
 
+def test_one_user_cannot_fill_the_descriptor_store(host, supervise):
+    host.file.write_text(BOTH)
+    host.daemon = supervise("--config", host.file, store_max=40)
+    alice = host.tenant(ALICE)
+    # A quarter is 10 places: 2 for the connection, and 4 for each queue.
+    queues = [alice.do("rx", "udp://127.0.0.1:0") for _ in range(2)]
+    assert "quarter" in alice.fails(EDQUOT, "region", "host", MIB)
+    host.tenant(BOB).do("rx", "udp://127.0.0.1:0")
+    alice.do("close", queues[0])
+    alice.do("region", "host", MIB)
+
+
 def test_a_lower_quota_takes_nothing_away(host):
     host.start(BOTH)
     alice = host.tenant(ALICE)
