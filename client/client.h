@@ -59,6 +59,12 @@ int tenant_call(struct gpudx_tenant *tenant, Gpudx__V1__Request *request,
 /* Sends a request that names an id and cannot usefully fail. It leaves last_error() alone. */
 void tenant_give_back(struct gpudx_tenant *tenant, Gpudx__V1__Request__KindCase kind, uint64_t id);
 
+/* Copies a caller's options. A shorter struct is from an older header; a longer may ask nothing new. */
+int read_sized(void *to, size_t known, const void *given, const char *name);
+
+/* Fills as much of the caller's struct as it has, with zeros past what we know. */
+int write_sized(void *to, const void *from, size_t known, const char *name);
+
 /* Ends every wait on the queue with the errno value, unless they have ended already. */
 void queue_end(struct gpudx_queue *q, int code);
 

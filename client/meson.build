@@ -5,6 +5,7 @@ libgpudx = shared_library(
   'gpu.c',
   'queue.c',
   'region.c',
+  'sized.c',
   'tenant.c',
   dependencies: [proto],
   gnu_symbol_visibility: 'hidden',

@@ -9,45 +9,14 @@
 #include "common/url.h"
 
 #define KNOWN_FLAGS (GPUDX_QUEUE_BUSY_POLL | GPUDX_QUEUE_REQUIRE_DIRECT)
-#define MAX_STRUCT 4096
 
-static int check_size(size_t size, const char *name)
-{
-	if (size < sizeof(size_t) || size > MAX_STRUCT)
-		return fail(last_error(), EINVAL, "set `size` to sizeof(struct %s)", name);
-	return 0;
-}
-
-/* A shorter struct is from an older header. A longer one may not ask for anything new. */
 static int read_options(const struct gpudx_queue_options *given, struct gpudx_queue_options *ret)
 {
-	int r = given ? check_size(given->size, "gpudx_queue_options") : 0;
+	int r = read_sized(ret, sizeof(*ret), given, "gpudx_queue_options");
 
-	*ret = (struct gpudx_queue_options){ 0 };
-	if (!given || r < 0)
-		return r;
-	memcpy(ret, given, MIN(given->size, sizeof(*ret)));
-	for (size_t i = sizeof(*ret); i < given->size; i++)
-		if (((const uint8_t *)given)[i])
-			return fail(last_error(), E2BIG,
-				    "the options are too new for libgpudx " GPUDX_VERSION);
-	if (ret->flags & ~(uint32_t)KNOWN_FLAGS)
+	if (r == 0 && ret->flags & ~(uint32_t)KNOWN_FLAGS)
 		return fail(last_error(), EINVAL, "unknown queue flags in %#x", ret->flags);
-	return 0;
-}
-
-/* Fills as much of the caller's struct as it has, with zeros past what we know. */
-static int write_sized(void *to, const void *from, size_t known, const char *name)
-{
-	size_t size = *(size_t *)to;
-	int r = check_size(size, name);
-
-	if (r < 0)
-		return r;
-	memset(to, 0, size);
-	memcpy(to, from, MIN(size, known));
-	*(size_t *)to = size;
-	return 0;
+	return r;
 }
 
 /* Names are looked up here, so that the daemon never waits on DNS for a tenant. */

@@ -42,6 +42,7 @@ static void load(void)
 		}
 		*(void **)functions[i].slot = function;
 	}
+	*(void **)&cuda.cuCtxRecordEvent = dlsym(library, "cuCtxRecordEvent");
 
 	result = cuda.cuInit(0);
 	if (result == 0)

@@ -8,9 +8,19 @@
 
 struct cuda_context;
 struct cuda_stream;
+struct cuda_event;
+struct cuda_module;
+struct cuda_function;
 
 enum {
 	CUDA_OUT_OF_MEMORY = 2,
+	CUDA_NOT_READY = 600,
+	CUDA_EVENT_NO_TIMING = 2,
+	CUDA_POINTER_MEMORY_TYPE = 2,
+	CUDA_POINTER_DEVICE_POINTER = 3,
+	CUDA_MEMORY_HOST = 1,
+	CUDA_MEMORY_DEVICE = 2,
+	CUDA_ATTRIBUTE_MULTIPROCESSORS = 16,
 	CUDA_ALLOCATION_PINNED = 1,
 	CUDA_HANDLE_POSIX_FD = 1,
 	CUDA_LOCATION_DEVICE = 1,
@@ -67,6 +77,22 @@ struct cuda_access {
 	X(cuStreamSynchronize, "", (struct cuda_stream *)) \
 	X(cuStreamDestroy, "_v2", (struct cuda_stream *)) \
 	X(cuMemcpyHtoDAsync, "_v2", (uint64_t, const void *, size_t, struct cuda_stream *)) \
+	X(cuMemcpyDtoHAsync, "_v2", (void *, uint64_t, size_t, struct cuda_stream *)) \
+	X(cuEventCreate, "", (struct cuda_event **, unsigned)) \
+	X(cuEventRecord, "", (struct cuda_event *, struct cuda_stream *)) \
+	X(cuEventQuery, "", (struct cuda_event *)) \
+	X(cuEventSynchronize, "", (struct cuda_event *)) \
+	X(cuEventDestroy, "_v2", (struct cuda_event *)) \
+	X(cuCtxSynchronize, "", (void)) \
+	X(cuModuleLoadData, "", (struct cuda_module **, const void *)) \
+	X(cuModuleGetFunction, "", (struct cuda_function **, struct cuda_module *, const char *)) \
+	X(cuLaunchKernel, "", (struct cuda_function *, unsigned, unsigned, unsigned, unsigned, \
+			       unsigned, unsigned, unsigned, struct cuda_stream *, void **, void **)) \
+	X(cuMemAlloc, "_v2", (uint64_t *, size_t)) \
+	X(cuMemFree, "_v2", (uint64_t)) \
+	X(cuMemHostAlloc, "", (void **, size_t, unsigned)) \
+	X(cuMemFreeHost, "", (void *)) \
+	X(cuPointerGetAttributes, "", (unsigned, int *, void **, uint64_t)) \
 	X(cuMemHostRegister, "_v2", (void *, size_t, unsigned)) \
 	X(cuMemHostUnregister, "", (void *)) \
 	X(cuMemHostGetDevicePointer, "_v2", (uint64_t *, void *, unsigned)) \
@@ -87,6 +113,8 @@ struct cuda {
 #define X(name, suffix, parameters) int(*name) parameters;
 	CUDA_FUNCTIONS(X)
 #undef X
+	/* NULL before CUDA 12.5. */
+	int (*cuCtxRecordEvent)(struct cuda_context *, struct cuda_event *);
 };
 
 /* Valid once cuda_load() has succeeded. */

@@ -1,5 +1,6 @@
 install_headers(
   'gpudx/device.cuh',
+  'gpudx/frames.h',
   'gpudx/gpudx.h',
   'gpudx/packet.h',
   'gpudx/ring.h',

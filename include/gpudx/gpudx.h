@@ -16,6 +16,8 @@
  *   -ENETRESET     the queue could not be kept over a restart: see gpudx_queue_reopen()
  *   -EPROTO        this process damaged the ring
  *   -EIO           the device failed
+ *   -ENODATA       a file has ended
+ *   -EBADMSG       a file is cut short or damaged
  * All but the first are final. Packets that an rx ring already holds are delivered before any
  * status except -ECANCELED.
  */

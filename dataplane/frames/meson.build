@@ -1,0 +1,10 @@
+frames_sources = []
+
+frames_lib = static_library(
+  'frames',
+  frames_sources,
+  dependencies: [common, m],
+  gnu_symbol_visibility: 'hidden',
+  override_options: 'optimization=3',
+)
+frames = declare_dependency(link_with: frames_lib, dependencies: common)
