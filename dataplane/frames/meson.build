@@ -1,4 +1,5 @@
 frames_sources = []
+frames_sources += ['convert.c', 'convert_avx2.c']
 
 frames_lib = static_library(
   'frames',

@@ -1,1 +1,9 @@
 # The C programs of the frames suite, named frames-*: test_frames_programs.py runs each.
+
+executable(
+  'frames-convert',
+  'decoder.c',
+  'test_convert.c',
+  dependencies: [harness, frames, m],
+  kwargs: test_install,
+)
