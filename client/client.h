@@ -34,8 +34,9 @@ struct gpudx_queue {
 	pthread_cond_t woken;
 	bool has_sleeper;
 
-	struct gpudx_tenant *tenant;
+	struct gpudx_tenant *tenant; /* a file's may be NULL */
 	struct list link;
+	struct file *file; /* or `opened` */
 	Gpudx__V1__Reply *opened;
 	/* To open it again. */
 	Gpudx__V1__OpenQueue request;
@@ -52,6 +53,9 @@ struct error *last_error(void);
 /* Stores a wait's status as the latest failure, and returns it. */
 int fail_with_status(int status);
 
+/* The same, with what the queue knows about it, such as where a file is damaged. */
+int queue_fail(struct gpudx_queue *q, int status);
+
 /* rpc_call(), from any thread. */
 int tenant_call(struct gpudx_tenant *tenant, Gpudx__V1__Request *request,
 		Gpudx__V1__Reply__KindCase expected, Gpudx__V1__Reply **ret, struct wire_fds *fds);
@@ -59,7 +63,8 @@ int tenant_call(struct gpudx_tenant *tenant, Gpudx__V1__Request *request,
 /* Sends a request that names an id and cannot usefully fail. It leaves last_error() alone. */
 void tenant_give_back(struct gpudx_tenant *tenant, Gpudx__V1__Request__KindCase kind, uint64_t id);
 
-/* Copies a caller's options. A shorter struct is from an older header; a longer may ask nothing new. */
+/* Copies a caller's options. A shorter struct is from an older header; a longer may ask nothing
+ * new. */
 int read_sized(void *to, size_t known, const void *given, const char *name);
 
 /* Fills as much of the caller's struct as it has, with zeros past what we know. */

@@ -117,7 +117,7 @@ int gpudx_recv(struct gpudx_queue *rx, struct gpudx_packet *packets, unsigned ma
 		return -EINVAL;
 	span = claim(rx, max, timeout_ns);
 	if (span.count < 0)
-		return fail_with_status(span.count);
+		return queue_fail(rx, span.count);
 	for (uint32_t i = 0; i < (uint32_t)span.count; i++)
 		packets[i] = gpudx_rx_packet(&rx->ring, span.first + i,
 					     gpudx_rx_word(&rx->ring, span, i));

@@ -47,6 +47,14 @@ const char *gpudx_strerror(int status)
 		       "given back twice";
 	case -EIO:
 		return "the device failed: see the daemon's log";
+	case -ENODATA:
+		return "the file has ended";
+	case -EBADMSG:
+		return "the file is cut short or damaged";
+	case -ENOMSG:
+		return "the file has no such flow";
+	case -EMSGSIZE:
+		return "a packet is larger than the queue takes";
 	case -EINVAL:
 		return "the call does not suit this queue's direction, or asks for no packets";
 	default:

@@ -1,13 +1,25 @@
+pcap = dependency('libpcap')
+file_reader = files(
+  'file/capture.c',
+  'file/flows.c',
+  'file/fragments.c',
+  'file/reader.c',
+  'file/vdif.c',
+)
+
 libgpudx = shared_library(
   'gpudx',
   'datapath.c',
   'error.c',
+  'file/file.c',
+  'file/name.c',
+  file_reader,
   'gpu.c',
   'queue.c',
   'region.c',
   'sized.c',
   'tenant.c',
-  dependencies: [proto],
+  dependencies: [dataplane, pcap, proto],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   soversion: 0,

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "client/client.h"
+#include "client/file/file.h"
 #include "common/shm.h"
 #include "common/url.h"
 
@@ -130,17 +131,80 @@ static int request_queue(struct gpudx_queue *q)
 	return 0;
 }
 
+static void close_file(struct gpudx_queue *q)
+{
+	gpu_ring_detach(&q->gpu);
+	file_close(q->file);
+	close_fd(&q->bell);
+}
+
+static int open_file(struct gpudx_queue *q, const char *url, const struct gpudx_queue_options *o)
+{
+	const struct ring *ring;
+	int r;
+
+	if (o->flags & GPUDX_QUEUE_REQUIRE_DIRECT)
+		return fail(last_error(), EOPNOTSUPP,
+			    "a file has no direct path: the CPU reads it");
+	r = file_open(url, o, &q->file, last_error());
+	if (r < 0)
+		return r;
+	ring = file_ring(q->file);
+	q->bell = file_take_bell(q->file);
+	q->claim = (struct gpudx_claim){ .state = gpudx_claim_state(RING_FIRST_SEQ, 0) };
+	q->ring = ring->shared;
+	q->ring.version = GPUDX_DESCRIPTOR_VERSION;
+	q->ring.slot_bits = ring->geometry.slot_bits;
+	q->ring.claim = &q->claim;
+	if (q->on_gpu)
+		r = gpu_ring_attach(&q->gpu, &q->ring, ring->geometry.size, last_error());
+	if (r == 0)
+		r = file_start(q->file, last_error());
+	if (r < 0)
+		close_file(q);
+	return r;
+}
+
+static int open_remote(struct gpudx_queue *q, Gpudx__V1__Direction direction,
+		       const struct gpudx_queue_options *o)
+{
+	int r;
+
+	describe_request(q, direction, o);
+	r = request_queue(q);
+	if (r == 0)
+		q->first_id = facts(q)->id;
+	return r;
+}
+
+static int check_source(const struct gpudx_tenant *t, Gpudx__V1__Direction direction,
+			const char *url, const struct gpudx_queue_options *o)
+{
+	if (file_is_url(url) && direction == GPUDX__V1__DIRECTION__TX)
+		return fail(last_error(), EINVAL, "a file: queue can only receive");
+	if (o->from && o->from->file)
+		return fail(last_error(), EINVAL, "a file: queue has no address to send from");
+	if (!t && !file_is_url(url))
+		return fail(last_error(), EINVAL,
+			    "only a file: queue opens without a tenant: call gpudx_connect()");
+	return 0;
+}
+
 static void enlist(struct gpudx_queue *q)
 {
+	if (!q->tenant)
+		return;
 	pthread_mutex_lock(&q->tenant->lock);
 	list_append(&q->tenant->queues, &q->link);
-	if (q->tenant->ended)
+	if (q->tenant->ended && !q->file)
 		queue_end(q, q->tenant->ended);
 	pthread_mutex_unlock(&q->tenant->lock);
 }
 
 static void delist(struct gpudx_queue *q)
 {
+	if (!q->tenant)
+		return;
 	pthread_mutex_lock(&q->tenant->lock);
 	list_remove(&q->link);
 	pthread_mutex_unlock(&q->tenant->lock);
@@ -156,7 +220,9 @@ static int open_queue(struct gpudx_tenant *t, Gpudx__V1__Direction direction, co
 	struct error no_gpu;
 	int r = read_options(given, &o);
 
-	if (r == 0 && url)
+	if (r == 0)
+		r = check_source(t, direction, url, &o);
+	if (r == 0 && url && !file_is_url(url))
 		r = numeric_url(url, numeric);
 	if (r < 0)
 		return r;
@@ -177,13 +243,11 @@ static int open_queue(struct gpudx_tenant *t, Gpudx__V1__Direction direction, co
 				   .gpu.gpu = gpu };
 	memcpy(q->url, numeric, sizeof(q->url));
 	q->own_why = (size_t)snprintf(q->why, sizeof(q->why), "%s", no_gpu.message);
-	describe_request(q, direction, &o);
-	r = request_queue(q);
+	r = file_is_url(url) ? open_file(q, url, &o) : open_remote(q, direction, &o);
 	if (r) {
 		free(q);
 		return r;
 	}
-	q->first_id = facts(q)->id;
 	enlist(q);
 	*ret = q;
 	return 0;
@@ -199,7 +263,7 @@ int gpudx_queue_reopen(struct gpudx_queue *q)
 			    "only a queue that ended with -ENETRESET reopens");
 	pthread_mutex_lock(&q->tenant->lock);
 	list_for_each(struct gpudx_queue, other, &q->tenant->queues, link)
-		if (other->first_id == q->from_first_id)
+		if (!other->file && other->first_id == q->from_first_id)
 			q->request.from = facts(other)->id;
 	pthread_mutex_unlock(&q->tenant->lock);
 
@@ -243,28 +307,48 @@ void gpudx_queue_close(struct gpudx_queue *q)
 	*last_error() = before;
 
 	delist(q);
-	let_go(q);
+	if (q->file)
+		close_file(q);
+	else
+		let_go(q);
 	free(q);
+}
+
+int queue_fail(struct gpudx_queue *q, int status)
+{
+	const struct error *ending = q->file ? file_ending(q->file) : NULL;
+
+	if (!ending || ending->code != -status)
+		return fail_with_status(status);
+	*last_error() = *ending;
+	return status;
+}
+
+static void describe_remote(const Gpudx__V1__Queue *f, struct gpudx_queue_info *info)
+{
+	info->id = f->id;
+	info->slots = f->slots;
+	info->ring_bytes = f->ring_bytes;
+	info->burst_bytes = f->burst_bytes;
+	info->local.port = f->local_port;
+	if (f->local_ip.len == sizeof(info->local.ip))
+		memcpy(info->local.ip, f->local_ip.data, f->local_ip.len);
+	info->url = f->url;
+	info->driver = f->driver;
+	info->data = f->data;
+	info->doorbell = f->doorbell;
 }
 
 int gpudx_queue_get_info(const struct gpudx_queue *q, struct gpudx_queue_info *info)
 {
-	const Gpudx__V1__Queue *f = facts(q);
-	struct gpudx_queue_info known = { .id = f->id,
-					  .memory =
+	struct gpudx_queue_info known = { .memory =
 						  q->on_gpu ? GPUDX_MEMORY_GPU : GPUDX_MEMORY_HOST,
-					  .slots = f->slots,
-					  .ring_bytes = f->ring_bytes,
-					  .burst_bytes = f->burst_bytes,
-					  .local.port = f->local_port,
-					  .url = f->url,
-					  .driver = f->driver,
-					  .data = f->data,
-					  .doorbell = f->doorbell,
 					  .why = q->why };
 
-	if (f->local_ip.len == sizeof(known.local.ip))
-		memcpy(known.local.ip, f->local_ip.data, f->local_ip.len);
+	if (q->file)
+		file_describe(q->file, &known);
+	else
+		describe_remote(facts(q), &known);
 	return write_sized(info, &known, sizeof(known), "gpudx_queue_info");
 }
 
@@ -278,12 +362,11 @@ static uint64_t drops_for(const Gpudx__V1__Queue *queue, const char *cause)
 	return sum;
 }
 
-int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats)
+static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
 {
 	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
 	Gpudx__V1__Id body = GPUDX__V1__ID__INIT;
 	autoreply Gpudx__V1__Reply *reply = NULL;
-	struct gpudx_queue_stats known;
 	int r;
 
 	body.id = facts(q)->id;
@@ -292,7 +375,7 @@ int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats
 	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_QUEUE, &reply, NULL);
 	if (r < 0)
 		return r;
-	known = (struct gpudx_queue_stats){
+	*ret = (struct gpudx_queue_stats){
 		.packets = reply->queue->packets,
 		.bytes = reply->queue->bytes,
 		.dropped = drops_for(reply->queue, NULL),
@@ -302,7 +385,24 @@ int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats
 		.dropped_unreachable = drops_for(reply->queue, "unreachable"),
 		.dropped_refused = drops_for(reply->queue, "refused"),
 	};
-	return write_sized(stats, &known, sizeof(known), "gpudx_queue_stats");
+	return 0;
+}
+
+int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats)
+{
+	struct gpudx_queue_stats known = { 0 };
+	int r = 0;
+
+	if (q->file)
+		file_count(q->file, &known);
+	else
+		r = count_remote(q, &known);
+	return r < 0 ? r : write_sized(stats, &known, sizeof(known), "gpudx_queue_stats");
+}
+
+int gpudx_queue_flows(struct gpudx_queue *q, struct gpudx_flow *flows, unsigned max)
+{
+	return q->file ? file_flows(q->file, flows, max) : 0;
 }
 
 int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,

@@ -1,10 +1,10 @@
 /* The connection to the daemon, and a thread that notices when it ends. */
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "client/client.h"
+#include "client/thread.h"
 
 static struct list tenants = { &tenants, &tenants };
 static pthread_mutex_t tenants_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -74,25 +74,10 @@ static void *watch(void *tenant)
 	pthread_mutex_lock(&t->lock);
 	t->ended = code == ESHUTDOWN || code == ECONNABORTED || code == EACCES ? code : ECONNRESET;
 	list_for_each(struct gpudx_queue, q, &t->queues, link)
-		queue_end(q, t->ended);
+		if (!q->file)
+			queue_end(q, t->ended);
 	pthread_mutex_unlock(&t->lock);
 	return NULL;
-}
-
-static int start_watcher(struct gpudx_tenant *t)
-{
-	sigset_t all, before;
-	int code;
-
-	/* The program's signals are not ours to take. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	code = pthread_create(&t->watcher, NULL, watch, t);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (code)
-		return fail(last_error(), code, "cannot start a thread: %s", strerror(code));
-	pthread_setname_np(t->watcher, "gpudx-watch");
-	return 0;
 }
 
 static int say_hello(struct gpudx_tenant *t, const char *name)
@@ -136,7 +121,7 @@ int gpudx_connect(const char *name, struct gpudx_tenant **ret)
 
 	r = join(t, name ? name : program_invocation_short_name);
 	if (r == 0)
-		r = start_watcher(t);
+		r = thread_start(&t->watcher, "gpudx-watch", watch, t, last_error());
 	if (r < 0) {
 		rpc_close(&t->rpc);
 		free(t);

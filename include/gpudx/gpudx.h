@@ -18,6 +18,8 @@
  *   -EIO           the device failed
  *   -ENODATA       a file has ended
  *   -EBADMSG       a file is cut short or damaged
+ *   -ENOMSG        a file has none of the flows that were chosen
+ *   -EMSGSIZE      a file has a frame that is larger than the ring
  * All but the first are final. Packets that an rx ring already holds are delivered before any
  * status except -ECANCELED.
  */
@@ -82,7 +84,12 @@ struct gpudx_queue_options {
 	struct gpudx_queue *from; /* tx: send from this rx queue's address and port */
 };
 
-/* Receives what is sent to `url`, such as "udp://0.0.0.0:4991". Port 0 picks a free port. */
+/*
+ * Receives what is sent to `url`, such as "udp://0.0.0.0:4991". Port 0 picks a free port.
+ *
+ * "file:PATH[?flow=...]" reads a pcap, pcapng or VDIF file instead, as fast as its packets are
+ * given back, and aligns them to 16 bytes. That needs no daemon, so `tenant` may be NULL.
+ */
 int gpudx_rx_open(struct gpudx_tenant *tenant, const char *url,
 		  const struct gpudx_queue_options *options, struct gpudx_queue **ret);
 
@@ -113,7 +120,7 @@ struct gpudx_queue_info {
 	uint64_t burst_bytes; /* rx: what the device holds without loss until a worker comes by */
 	struct gpudx_address local;
 	const char *url;      /* numeric, with the port that was picked */
-	const char *driver;   /* "socket" */
+	const char *driver;   /* "socket" or "file" */
 	const char *data;     /* "staged" or "direct" */
 	const char *doorbell; /* "cpu" */
 	const char *why;      /* why no better path was taken, or "" */
@@ -132,10 +139,28 @@ struct gpudx_queue_stats {
 	uint64_t dropped_too_large;   /* more than the slot or the network takes */
 	uint64_t dropped_unreachable; /* tx: no destination, or no route to it */
 	uint64_t dropped_refused;     /* tx: policy or a firewall forbids the destination */
+	uint64_t dropped_truncated;   /* file: cut by the capture's snap length */
+	uint64_t dropped_fragments;   /* file: some of a datagram's IP fragments are missing */
 };
 
 /* Asks the daemon, so keep it off the fast path. */
 int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats);
+
+#define GPUDX_MAX_FLOWS 256
+
+/* What went to one destination in a capture. */
+struct gpudx_flow {
+	struct gpudx_address to; /* zeros for eCPRI over Ethernet */
+	uint64_t packets;
+	char name[80]; /* as flow= takes it */
+};
+
+/*
+ * Lists up to `max` of the flows that a file has shown so far, chosen or not, most packets first.
+ * Returns how many there are: 0 if the queue is not a capture's. Past GPUDX_MAX_FLOWS, new flows
+ * displace the smallest, and counts may be too low.
+ */
+int gpudx_queue_flows(struct gpudx_queue *q, struct gpudx_flow *flows, unsigned max);
 
 /*
  * Fills in a descriptor of a GPU queue, for <gpudx/device.cuh>. Pass GPUDX_DESCRIPTOR_VERSION: the
