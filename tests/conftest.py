@@ -106,6 +106,13 @@ def prefix():
     return install_prefix()
 
 
+@pytest.fixture(scope="session")
+def cuda_model(prefix):
+    """Added to a program's environment, this gives it the model's GPUs, which run on the CPU."""
+    folders = [str(prefix / "libexec/gpudx-tests/cuda-model"), os.environ.get("LD_LIBRARY_PATH")]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+
 @pytest.fixture
 def start_daemon():
     """start_daemon("--workers", 2, env={...}). Each must exit 0, unless the test killed it."""

@@ -7,3 +7,4 @@ executable(
   dependencies: [harness, frames, m],
   kwargs: test_install,
 )
+executable('frames-model', 'gpu.c', 'test_model.c', dependencies: harness, kwargs: test_install)

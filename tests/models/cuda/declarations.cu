@@ -15,6 +15,12 @@ constexpr bool alike()
 		return std::is_same_v<Theirs, CUcontext>;
 	else if constexpr (std::is_same_v<Ours, cuda_stream *>)
 		return std::is_same_v<Theirs, CUstream>;
+	else if constexpr (std::is_same_v<Ours, cuda_event *>)
+		return std::is_same_v<Theirs, CUevent>;
+	else if constexpr (std::is_same_v<Ours, cuda_module *>)
+		return std::is_same_v<Theirs, CUmodule>;
+	else if constexpr (std::is_same_v<Ours, cuda_function *>)
+		return std::is_same_v<Theirs, CUfunction>;
 	else if constexpr (std::is_pointer_v<Ours>)
 		return alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
 	else if constexpr (std::is_void_v<Ours>)
@@ -41,10 +47,20 @@ constexpr bool called_alike(int (*)(Ours...), CUresult (*)(Theirs...))
 	static_assert(called_alike((int(*) parameters) nullptr, (decltype(&name))nullptr), #name);
 /* NOLINTEND(bugprone-macro-parentheses) */
 CUDA_FUNCTIONS(X)
+#if CUDA_VERSION >= 12050
+X(cuCtxRecordEvent, "", (cuda_context *, cuda_event *))
+#endif
 
 #define SAME(ours, theirs) static_assert((int)(ours) == (int)(theirs), #ours)
 
 SAME(CUDA_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
+SAME(CUDA_NOT_READY, CUDA_ERROR_NOT_READY);
+SAME(CUDA_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING);
+SAME(CUDA_POINTER_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+SAME(CUDA_POINTER_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+SAME(CUDA_MEMORY_HOST, CU_MEMORYTYPE_HOST);
+SAME(CUDA_MEMORY_DEVICE, CU_MEMORYTYPE_DEVICE);
+SAME(CUDA_ATTRIBUTE_MULTIPROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 SAME(CUDA_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED);
 SAME(CUDA_HANDLE_POSIX_FD, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 SAME(CUDA_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE);

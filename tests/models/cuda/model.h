@@ -3,6 +3,10 @@
  * opposite order. Their memory is memfds, and device pointers fault except while "kernels" run.
  * A call that NVIDIA's driver would reject, or that the design forbids, aborts the process, and so
  * does anything left allocated at exit.
+ *
+ * It runs the library's kernels on tests/models/simt, and aborts if one touches memory that a GPU
+ * could not. Work runs in its stream's order, but only when it is waited for, or some queries
+ * later: GPUDX_MODEL_SEED decides how many.
  */
 #pragma once
 
@@ -16,7 +20,7 @@ struct cuda_model {
 	void (*run_kernels)(bool running);
 	/* Makes the n-th next call that could run out of memory do so. 0 turns that off. */
 	void (*fail_call)(unsigned n);
-	/* Handles, reservations, mappings, registrations and streams. */
+	/* Memory of every kind, handles, streams and events. */
 	unsigned (*live_objects)(void);
 	/* Gives this thread the context of that GPU, or none for -1. */
 	void (*set_device)(int ordinal);

@@ -1,94 +1,177 @@
 #include "tests/models/simt/simt.h"
 
+#include <numeric>
 #include <sched.h>
-#include <ucontext.h>
-#include <vector>
+
+#include "tests/models/simt/fiber.h"
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace
 {
 
-constexpr unsigned resident_blocks = 8, most_threads = 128, warp_size = 32;
+constexpr unsigned resident_blocks = 8, most_warps = 32;
 
-enum state {
-	RUNS,
-	SLEEPS,
-	AT_WARP_BARRIER,
-	AT_BLOCK_BARRIER,
-	ENDED
+struct lane {
+	fiber context;
+	dim3 index;
+	uint32_t mask; /* of the meeting that it waits for */
+	uint64_t value;
 };
 
-struct fiber {
-	ucontext_t context;
-	enum state state;
-	uint64_t offered; /* to a shuffle */
-	char stack[32 * 1024];
+struct warp {
+	/* Sets of lanes. One that is alive is in exactly one of the other four. */
+	uint32_t alive, runs, sleeps, meets, at_barrier;
+	simt_meeting meeting;
+	lane lanes[warpSize];
 };
 
 struct block {
 	unsigned index;
-	fiber fibers[most_threads];
+	bool resident;
+	int votes, last_votes;
+	warp warps[most_warps];
 } blocks[resident_blocks];
 
-ucontext_t scheduler;
-fiber *current, *current_warp;
-const std::function<void()> *body;
-unsigned threads;
+/* Not a power of two apart, or their tops would all fall in one set of the cache. */
+alignas(64) char stacks[resident_blocks][most_warps * warpSize][16 * 1024 + 320];
 
-void leave(state why)
+fiber scheduler;
+block *this_block;
+warp *this_warp;
+unsigned this_lane, threads, warps;
+void (*body)(const void *);
+const void *body_args;
+
+unsigned random_below(unsigned limit)
 {
-	current->state = why;
-	swapcontext(&current->context, &scheduler);
+	static uint64_t state;
+
+	state = state * 6364136223846793005 + 1442695040888963407;
+	return (state >> 32) * limit >> 32;
+}
+
+/* Visits each number below `count` once, from a random start and by a random stride. */
+struct shuffle {
+	uint64_t count, at, stride;
+
+	explicit shuffle(unsigned n) : count(n), at(random_below(n))
+	{
+		do
+			stride = 1 + random_below(n);
+		while (std::gcd(stride, count) != 1);
+	}
+
+	unsigned next()
+	{
+		return at = (at + stride) % count;
+	}
+};
+
+void wait_in(uint32_t &set)
+{
+	set |= 1U << this_lane;
+	fiber_switch(&this_warp->lanes[this_lane].context, &scheduler);
+}
+
+void run_thread()
+{
+	uint32_t ended = 0;
+
+	body(body_args);
+	this_warp->alive &= ~(1U << this_lane);
+	wait_in(ended);
 }
 
 void start(block &b, unsigned index)
 {
 	b.index = index;
-	for (fiber *f = b.fibers; f < b.fibers + threads; f++) {
-		getcontext(&f->context);
-		f->context.uc_stack = { f->stack, 0, sizeof(f->stack) };
-		f->state = RUNS;
-		makecontext(
-			&f->context, [] { (*body)(), leave(ENDED); }, 0);
+	b.resident = true;
+	b.votes = 0;
+	for (warp *w = b.warps; w < b.warps + warps; w++)
+		w->alive = w->runs = w->sleeps = w->meets = w->at_barrier = 0;
+	for (unsigned i = 0; i < threads; i++) {
+		warp &w = b.warps[i / warpSize];
+		lane &l = w.lanes[i % warpSize];
+
+		w.alive = w.runs |= 1U << i % warpSize;
+		l.index = { i % blockDim.x, i / blockDim.x % blockDim.y,
+			    i / blockDim.x / blockDim.y };
+		fiber_make(&l.context, stacks[&b - blocks][i], sizeof(stacks[0][0]), run_thread);
 	}
 }
 
-unsigned count(const fiber *first, unsigned size, state wanted)
+/* Lets go each group of lanes that has come together under one mask. */
+void hold_meetings(warp &w)
 {
-	return std::count_if(first, first + size, [=](auto &f) { return f.state == wanted; });
+	w.meeting.present = w.meeting.nonzero = 0;
+	for (uint32_t left = w.meets; left;) {
+		uint32_t mask = w.lanes[__builtin_ctz(left)].mask, group = 0;
+
+		for (uint32_t rest = left; rest; rest &= rest - 1) {
+			unsigned i = __builtin_ctz(rest);
+
+			group |= (uint32_t)(w.lanes[i].mask == mask) << i;
+			w.meeting.values[i] = w.lanes[i].value;
+			w.meeting.nonzero |= (uint32_t)(w.lanes[i].value != 0) << i;
+		}
+		if (group == (mask & w.alive))
+			w.meeting.present |= group;
+		left &= ~group;
+	}
+	w.meets &= ~w.meeting.present;
+	w.runs = w.meeting.present;
 }
 
-void open_if_all_wait(fiber *first, unsigned size, state barrier)
+void run_warp(warp &w)
 {
-	if (count(first, size, barrier) == size)
-		std::for_each(first, first + size, [](fiber &f) { f.state = RUNS; });
+	this_warp = &w;
+	while (w.runs) {
+		unsigned order = random_below(warpSize);
+
+		for (unsigned n = 0; n < warpSize; n++) {
+			this_lane = n ^ order;
+			threadIdx = w.lanes[this_lane].index;
+			if (w.runs >> this_lane & 1)
+				fiber_switch(&scheduler, &w.lanes[this_lane].context);
+		}
+		hold_meetings(w);
+	}
+}
+
+bool any(const block &b, uint32_t warp::*set)
+{
+	for (unsigned i = 0; i < warps; i++)
+		if (b.warps[i].*set)
+			return true;
+	return false;
+}
+
+void wake(block &b, uint32_t warp::*set)
+{
+	for (warp *w = b.warps; w < b.warps + warps; w++) {
+		w->runs |= w->*set;
+		w->*set = 0;
+	}
 }
 
 /* Runs the block until each thread sleeps, has ended, or waits for one that does. */
 void take_turn(block &b)
 {
-	for (fiber *f = b.fibers; f < b.fibers + threads; f++)
-		if (f->state == SLEEPS)
-			f->state = RUNS;
+	this_block = &b;
 	blockIdx = { b.index, 0, 0 };
-	while (count(b.fibers, threads, RUNS)) {
-		/* In both orders, so that a missing barrier shows. */
-		bool backwards = rand() % 2;
+	wake(b, &warp::sleeps);
+	while (any(b, &warp::runs)) {
+		shuffle order(warps);
 
-		for (unsigned n = 0; n < threads; n++) {
-			unsigned i = backwards ? threads - 1 - n : n;
-
-			current = &b.fibers[i];
-			current_warp = current - i % warp_size;
-			threadIdx = { i % blockDim.x, i / blockDim.x % blockDim.y,
-				      i / blockDim.x / blockDim.y };
-			if (current->state == RUNS)
-				swapcontext(&scheduler, &current->context);
+		for (unsigned n = 0; n < warps; n++)
+			run_warp(b.warps[order.next()]);
+		/* As on a GPU, a barrier does not wait for threads that have ended. */
+		if (!any(b, &warp::sleeps) && !any(b, &warp::meets)) {
+			b.last_votes = b.votes;
+			b.votes = 0;
+			wake(b, &warp::at_barrier);
 		}
-		open_if_all_wait(b.fibers, threads, AT_BLOCK_BARRIER);
-		for (unsigned i = 0; i < threads; i += warp_size)
-			open_if_all_wait(b.fibers + i, warp_size, AT_WARP_BARRIER);
 	}
 }
 
@@ -96,56 +179,68 @@ void take_turn(block &b)
 
 void __nanosleep(unsigned)
 {
-	leave(SLEEPS);
+	wait_in(this_warp->sleeps);
 }
 
-void __syncthreads()
+int __syncthreads_count(int predicate)
 {
-	leave(AT_BLOCK_BARRIER);
+	this_block->votes += predicate != 0;
+	wait_in(this_warp->at_barrier);
+	return this_block->last_votes;
 }
 
-void __syncwarp()
+const simt_meeting &simt_meet(uint32_t mask, uint64_t value)
 {
-	leave(AT_WARP_BARRIER);
+	this_warp->lanes[this_lane].mask = mask;
+	this_warp->lanes[this_lane].value = value;
+	wait_in(this_warp->meets);
+	return this_warp->meeting;
 }
 
-uint64_t __shfl_sync(unsigned, uint64_t value, int lane)
+unsigned simt_lane()
 {
-	current->offered = value;
-	__syncwarp();
-	value = current_warp[lane].offered;
-	__syncwarp();
-	return value;
+	return this_lane;
 }
 
-const char *simt_run(unsigned grid, dim3 shape, const std::function<void()> &kernel)
+const char *simt_run(unsigned grid, dim3 shape, void (*kernel)(const void *), const void *args)
 {
-	std::vector<block *> running;
-	unsigned next = 0;
+	unsigned started = 0, ended = 0;
 
-	body = &kernel;
+	body = kernel;
+	body_args = args;
 	blockDim = shape;
 	gridDim = { grid, 1, 1 };
 	threads = shape.x * shape.y * shape.z;
-	if (threads > most_threads || threads % warp_size)
-		return "the model runs small blocks of whole warps";
+	warps = (threads + warpSize - 1) / warpSize;
+	if (!grid || !warps || warps > most_warps)
+		return "the grid is empty, or its blocks are too large";
+	for (block &b : blocks)
+		b.resident = false;
 
-	for (; next < min(grid, resident_blocks); next++) {
-		start(blocks[next], next);
-		running.push_back(&blocks[next]);
-	}
-	for (size_t turn = 0; !running.empty(); turn++) {
-		block &b = *running[turn % running.size()];
+	shuffle order(grid);
 
+	/* Another block becomes resident only when one sleeps. */
+	for (unsigned turn = 0; ended < grid;) {
+		block &b = blocks[turn % resident_blocks];
+
+		if (!b.resident && started == grid) {
+			turn++;
+			continue;
+		}
+		if (!b.resident) {
+			start(b, order.next());
+			started++;
+		}
 		take_turn(b);
-		if (count(b.fibers, threads, SLEEPS))
+		if (any(b, &warp::sleeps)) {
 			sched_yield();
-		else if (count(b.fibers, threads, ENDED) < threads)
+			turn++;
+		} else if (any(b, &warp::alive)) {
 			return "some threads wait at a barrier that the others never reach";
-		else if (next < grid)
-			start(b, next++);
-		else
-			running.erase(running.begin() + turn % running.size());
+		} else {
+			b.resident = false;
+			ended++;
+		}
 	}
 	return nullptr;
 }
