@@ -1,3 +1,5 @@
+#include <endian.h>
+
 #include "dataplane/frames/convert_paths.h"
 
 /* Samples in a pass of the two-stage path. A multiple of 8, so that passes start on a byte. */
@@ -64,6 +66,24 @@ static void by_table(const struct converter *c, uint8_t *to, const uint8_t *from
 		look_up(c, to, from, size, 32);
 }
 
+/* Four samples from each load, while that stays inside the input. Returns how many in all. */
+INLINE size_t unpack_fours(uint32_t bits, bool big, uint32_t *restrict codes,
+			   const uint8_t *restrict from, size_t count)
+{
+	size_t i = 0;
+
+	for (; i + 8 <= count; i += 4, from += bits / 2) {
+		uint64_t word;
+
+		memcpy(&word, from, sizeof(word));
+		word = big ? be64toh(word) : le64toh(word);
+		for (uint32_t n = 0; n < 4; n++)
+			codes[i + n] =
+				word >> (big ? 64 - bits * (n + 1) : bits * n) & ((1U << bits) - 1);
+	}
+	return i;
+}
+
 INLINE void unpack(uint32_t bits, bool big, uint32_t *restrict codes, const uint8_t *restrict from,
 		   size_t count)
 {
@@ -73,10 +93,9 @@ INLINE void unpack(uint32_t bits, bool big, uint32_t *restrict codes, const uint
 		for (; i < count; i++)
 			codes[i] = (uint32_t)from[2 * i + !big] << 8 | from[2 * i + big];
 	} else if (bits == 12) {
-		for (const uint8_t *p = from; i + 1 < count; i += 2, p += 3) {
-			codes[i] = big ? p[0] << 4 | p[1] >> 4 : p[0] | (p[1] & 15) << 8;
-			codes[i + 1] = big ? (p[1] & 15) << 8 | p[2] : p[1] >> 4 | p[2] << 4;
-		}
+		i = unpack_fours(12, big, codes, from, count);
+	} else if (bits == 10) {
+		i = unpack_fours(10, big, codes, from, count);
 	}
 	for (; i < count; i++)
 		codes[i] = sample_code((struct coding){ .bits = (uint8_t)bits, .big_endian = big },

@@ -81,10 +81,19 @@ INLINE void resize_from(const struct converter *c, uint8_t *to, const uint8_t *f
 		resize_as(c, to, from, size, in, 2, swap, false);
 }
 
+INLINE void flip_bytes(uint8_t *restrict to, const uint8_t *restrict from, size_t size,
+		       uint8_t flip)
+{
+	for (size_t i = 0; i < size; i++)
+		to[i] = from[i] ^ flip;
+}
+
 /* Integers of 8 or 16 bits to the same. Each case is a loop that the compiler vectorises. */
 INLINE void resize(const struct converter *c, uint8_t *to, const uint8_t *from, size_t size)
 {
-	if (c->coding.bits == 8)
+	if (c->coding.bits == 8 && c->type == GPUDX_SAMPLE_I8 && !c->coding.is_unsigned)
+		flip_bytes(to, from, size, c->coding.offset ? 0x80 : 0);
+	else if (c->coding.bits == 8)
 		resize_from(c, to, from, size, 1, false);
 	else if (c->coding.big_endian == (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
 		resize_from(c, to, from, size, 2, false);
