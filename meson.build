@@ -24,7 +24,19 @@ project_inc = include_directories('.', 'include')
 threads = dependency('threads')
 dl = cc.find_library('dl', required: false)
 m = cc.find_library('m', required: false)
-jansson = dependency('jansson')
+
+# A wheel takes only the library, which goes inside the extension module.
+wheel = get_option('wheel')
+if wheel
+  missing = find_program('protoc-c', 'protoc', required: false).found() ? [] : ['protobuf-c-compiler']
+  missing += find_program('pkg-config', 'pkgconf', required: false).found() ? [] : ['pkg-config']
+  foreach name : ['libpcap', 'libprotobuf-c']
+    missing += dependency(name, required: false).found() ? [] : [name + '-dev']
+  endforeach
+  if missing.length() > 0
+    error('The build lacks packages. On Debian or Ubuntu: apt install', ' '.join(missing))
+  endif
+endif
 
 # Programs find libgpudx under any prefix.
 program_rpath = '$ORIGIN/..' / get_option('libdir')
@@ -65,9 +77,16 @@ subdir('include')
 subdir('common')
 subdir('proto')
 subdir('dataplane')
+subdir('client')
+subdir('client/python')
+summary('kernels', nvcc.found() ? get_option('gpu_arch') : 'no nvcc: host only')
+if wheel
+  subdir_done()
+endif
+
+jansson = dependency('jansson')
 subdir('drivers')
 subdir('daemon')
-subdir('client')
 subdir('ctl')
 subdir('monitoring')
 subdir('apps')
@@ -76,5 +95,3 @@ subdir('man')
 if get_option('tests')
   subdir('tests')
 endif
-
-summary('kernels', nvcc.found() ? get_option('gpu_arch') : 'no nvcc: host only')

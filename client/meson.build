@@ -7,7 +7,7 @@ file_reader = files(
   'file/vdif.c',
 )
 
-libgpudx = shared_library(
+libgpudx = library(
   'gpudx',
   'datapath.c',
   'error.c',

@@ -1,4 +1,4 @@
-protobuf_c = dependency('libprotobuf-c')
+protobuf_c = dependency('libprotobuf-c', static: wheel)
 protoc = find_program('protoc-c', 'protoc')
 messages = custom_target(
   input: 'gpudx.proto',

@@ -12,7 +12,7 @@ python=python3
 build_packages=(
 	gcc g++ libc6-dev meson ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev
 	libuv1-dev libjansson-dev libmicrohttpd-dev libopenblas-dev libcmocka-dev libsystemd-dev
-	libinih-dev libpcap-dev
+	libinih-dev libpcap-dev python3-dev
 )
 
 say() {
@@ -160,7 +160,7 @@ compile() {
 	quietly ninja -C "$dir" -j "$jobs" -k 0 || die "the build in build/$name failed"
 }
 
-# stage NAME [MESON_OPTION...] compiles and installs, then sets GPUDX_PREFIX and PATH to match.
+# stage NAME [MESON_OPTION...] compiles and installs, then sets GPUDX_PREFIX and the paths to match.
 stage() {
 	if in_bundle; then
 		GPUDX_PREFIX=$root
@@ -174,4 +174,5 @@ stage() {
 			die "cannot install to $GPUDX_PREFIX"
 	fi
 	export GPUDX_PREFIX PATH=$GPUDX_PREFIX/bin:$PATH
+	export PYTHONPATH=$GPUDX_PREFIX/lib/python3/dist-packages${PYTHONPATH:+:$PYTHONPATH}
 }

@@ -40,3 +40,4 @@ executable(
   install: true,
   install_rpath: program_rpath,
 )
+install_data('frames_torch.py', install_dir: get_option('libexecdir') / 'gpudx')
