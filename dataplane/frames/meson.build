@@ -1,5 +1,7 @@
 frames_sources = []
 frames_sources += ['convert.c', 'convert_avx2.c']
+frames_sources += ['format.c', 'keys.c', 'kind.c', 'survey.c']
+subdir('formats')
 
 frames_lib = static_library(
   'frames',
