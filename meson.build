@@ -52,19 +52,21 @@ if nvcc.found()
   if get_option('werror')
     nvcc_args += ['-Werror=all-warnings', '-Xcompiler=-Werror']
   endif
+  nvcc_args += [
+    '-I' + meson.project_source_root(),
+    '-I' + meson.project_source_root() / 'include',
+    ['-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
+  ]
   cuda_objects = generator(
     nvcc,
     output: '@PLAINNAME@.o',
     depfile: '@PLAINNAME@.d',
-    arguments: nvcc_args + [
-      '-I' + meson.project_source_root(),
-      '-I' + meson.project_source_root() / 'include',
-      ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
-    ],
+    arguments: nvcc_args + ['-c'],
   )
 
   nvcc_path = run_command('readlink', '-f', nvcc.full_path(), check: true).stdout().strip()
   cuda_root = import('fs').parent(import('fs').parent(nvcc_path))
+  bin2c = find_program(cuda_root / 'bin/bin2c', 'bin2c')
   cuda_lib = [cuda_root / 'lib64', cuda_root / 'lib']
   cudart = declare_dependency(
     compile_args: ['-DHAVE_CUDA', '-idirafter', cuda_root / 'include'],

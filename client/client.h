@@ -70,6 +70,15 @@ int read_sized(void *to, size_t known, const void *given, const char *name);
 /* Fills as much of the caller's struct as it has, with zeros past what we know. */
 int write_sized(void *to, const void *from, size_t known, const char *name);
 
+/* Claims up to `max` slots for CPU code, on any queue, without waiting. */
+struct gpudx_span queue_claim(struct gpudx_queue *q, unsigned max);
+
+/* Asks for a byte on `bell` at the next progress. Returns false if that has come already. */
+bool queue_arm(struct gpudx_queue *q);
+
+/* Lets the GPU's kernels read the ring through `q->gpu.descriptor`, if they can't yet. */
+int queue_pin(struct gpudx_queue *q, const struct gpu *gpu, struct error *error);
+
 /* Ends every wait on the queue with the errno value, unless they have ended already. */
 void queue_end(struct gpudx_queue *q, int code);
 

@@ -21,8 +21,7 @@ static struct timespec timespec_of(uint64_t ns)
 	return (struct timespec){ (time_t)(ns / GPUDX_SECOND), (long)(ns % GPUDX_SECOND) };
 }
 
-/* Asks the daemon for a byte at its next progress. Returns false if that has come already. */
-static bool arm(struct gpudx_queue *q)
+bool queue_arm(struct gpudx_queue *q)
 {
 	uint32_t *asleep = &q->ring.header->tenant_asleep;
 	uint64_t state;
@@ -48,7 +47,7 @@ static void sleep_on_bell(struct gpudx_queue *q, uint64_t timeout_ns)
 	} else {
 		q->has_sleeper = true;
 		pthread_mutex_unlock(&q->sleep_lock);
-		if (arm(q))
+		if (queue_arm(q))
 			ppoll(&rung, 1, &timeout, NULL);
 		pthread_mutex_lock(&q->sleep_lock);
 		q->has_sleeper = false;
@@ -65,7 +64,7 @@ static bool arm_for_poller(struct gpudx_queue *q)
 	if (!__atomic_load_n(&q->has_poller, __ATOMIC_RELAXED))
 		return true;
 	pthread_mutex_lock(&q->sleep_lock);
-	quiet = q->has_sleeper || arm(q);
+	quiet = q->has_sleeper || queue_arm(q);
 	pthread_mutex_unlock(&q->sleep_lock);
 	return quiet;
 }
@@ -97,6 +96,11 @@ static struct gpudx_span claim(struct gpudx_queue *q, unsigned max, uint64_t tim
 		else if (arm_for_poller(q))
 			return span;
 	}
+}
+
+struct gpudx_span queue_claim(struct gpudx_queue *q, unsigned max)
+{
+	return claim(q, max, 0);
 }
 
 static int check(const struct gpudx_queue *q, bool tx, unsigned max)

@@ -48,11 +48,21 @@ int gpu_choose(uint32_t memory, struct gpu *ret, struct error *why)
 	return r < 0 ? r : 1;
 }
 
-static void leave_context(void)
+int gpu_describe_pointer(const void *pointer, struct pointer_facts *ret, struct error *error)
 {
-	struct cuda_context *ours;
+	int attributes[] = { CUDA_POINTER_MEMORY_TYPE, CUDA_POINTER_DEVICE_POINTER };
+	uint32_t type = 0;
+	uint64_t address = 0;
+	void *values[] = { &type, &address };
+	int r = CUDA_CALL(error, cuPointerGetAttributes, ARRAY_SIZE(attributes), attributes, values,
+			  (uintptr_t)pointer);
 
-	cuda.cuCtxPopCurrent(&ours);
+	*ret = (struct pointer_facts){ type == CUDA_MEMORY_DEVICE,
+				       type ? (void *)(uintptr_t)address : NULL };
+	if (r == 0 && ret->is_on_gpu && !address)
+		return fail(error, EINVAL,
+			    "the memory at %p is on a GPU that this one cannot reach", pointer);
+	return r;
 }
 
 static void unmap(struct gpu_mapping *m)
@@ -101,16 +111,16 @@ int gpu_import(const struct gpu *gpu, int fd, size_t size, struct gpu_mapping *r
 		      CUDA_HANDLE_POSIX_FD);
 	if (r == 0)
 		r = map(gpu, handle, size, ret, error);
-	leave_context();
+	gpu_leave();
 	return r;
 }
 
 void gpu_unmap(const struct gpu *gpu, struct gpu_mapping *mapping)
 {
-	if (cuda.cuCtxPushCurrent(gpu->context) != 0)
+	if (!gpu_enter(gpu))
 		return;
 	unmap(mapping);
-	leave_context();
+	gpu_leave();
 }
 
 /* Neither cuMemAlloc nor the default stream: both lead to waits for every running kernel. */
@@ -159,7 +169,7 @@ int gpu_ring_attach(struct gpu_ring *ring, const struct gpudx_descriptor *host, 
 	}
 	if (r == 0)
 		r = upload_claim(ring, host->claim, error);
-	leave_context();
+	gpu_leave();
 	if (r < 0)
 		return r;
 
@@ -175,9 +185,9 @@ int gpu_ring_attach(struct gpu_ring *ring, const struct gpudx_descriptor *host, 
 
 void gpu_ring_detach(struct gpu_ring *ring)
 {
-	if (!ring->registered || cuda.cuCtxPushCurrent(ring->gpu.context) != 0)
+	if (!ring->registered || !gpu_enter(&ring->gpu))
 		return;
 	unmap(&ring->claim);
 	cuda.cuMemHostUnregister(ring->registered);
-	leave_context();
+	gpu_leave();
 }

@@ -18,6 +18,28 @@ struct gpu {
  */
 int gpu_choose(uint32_t memory, struct gpu *ret, struct error *why);
 
+/* Makes the GPU's context current until gpu_leave(). It fails only once the driver has shut down.
+ */
+static inline bool gpu_enter(const struct gpu *gpu)
+{
+	return cuda.cuCtxPushCurrent(gpu->context) == 0;
+}
+
+static inline void gpu_leave(void)
+{
+	struct cuda_context *ours;
+
+	cuda.cuCtxPopCurrent(&ours);
+}
+
+struct pointer_facts {
+	bool is_on_gpu;    /* so the CPU cannot use it */
+	void *for_kernels; /* NULL for ordinary host memory */
+};
+
+/* With a context current. */
+int gpu_describe_pointer(const void *pointer, struct pointer_facts *ret, struct error *error);
+
 struct gpu_mapping {
 	uint64_t address; /* 0 if there is none */
 	size_t size;

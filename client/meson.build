@@ -7,6 +7,22 @@ file_reader = files(
   'file/vdif.c',
 )
 
+kernels = []
+foreach name : nvcc.found() ? ['frames'] : []
+  fatbin = custom_target(
+    input: '../dataplane' / name / 'kernels.cu',
+    output: name + '.fatbin',
+    depfile: name + '.fatbin.d',
+    command: [nvcc, nvcc_args, '-Xfatbin=-compress-all', '-fatbin'],
+  )
+  kernels += custom_target(
+    input: fatbin,
+    output: name + '_kernels.c',
+    command: [bin2c, '--const', '--type', 'longlong', '--name', name + '_kernels', '@INPUT@'],
+    capture: true,
+  )
+endforeach
+
 libgpudx = library(
   'gpudx',
   'datapath.c',
@@ -14,12 +30,21 @@ libgpudx = library(
   'file/file.c',
   'file/name.c',
   file_reader,
+  'frames/gpu_mover.c',
+  'frames/learning.c',
+  'frames/pump.c',
+  'frames/source.c',
+  'frames/stream.c',
+  'frames/surveys.c',
   'gpu.c',
+  'kernels.c',
+  kernels,
   'queue.c',
   'region.c',
   'sized.c',
   'tenant.c',
-  dependencies: [dataplane, pcap, proto],
+  c_args: nvcc.found() ? '-DHAVE_KERNELS' : [],
+  dependencies: [dataplane, frames, pcap, proto],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   soversion: 0,

@@ -314,6 +314,23 @@ void gpudx_queue_close(struct gpudx_queue *q)
 	free(q);
 }
 
+int queue_pin(struct gpudx_queue *q, const struct gpu *gpu, struct error *error)
+{
+	uint64_t size =
+		q->file ? file_ring(q->file)->geometry.size : q->opened->opened_queue->ring->size;
+	int r;
+
+	if (q->gpu.registered)
+		return 0;
+	q->gpu.gpu = *gpu;
+	r = gpu_ring_attach(&q->gpu, &q->ring, size, error);
+	if (r < 0) {
+		gpu_ring_detach(&q->gpu);
+		q->gpu.registered = NULL;
+	}
+	return r;
+}
+
 int queue_fail(struct gpudx_queue *q, int status)
 {
 	const struct error *ending = q->file ? file_ending(q->file) : NULL;

@@ -71,6 +71,7 @@ struct cuda_access {
 	X(cuDevicePrimaryCtxRetain, "", (struct cuda_context **, int)) \
 	X(cuCtxGetCurrent, "", (struct cuda_context **)) \
 	X(cuCtxGetDevice, "", (int *)) \
+	X(cuCtxGetId, "", (struct cuda_context *, uint64_t *)) \
 	X(cuCtxPushCurrent, "_v2", (struct cuda_context *)) \
 	X(cuCtxPopCurrent, "_v2", (struct cuda_context **)) \
 	X(cuStreamCreate, "", (struct cuda_stream **, unsigned)) \

@@ -1,6 +1,19 @@
-frames_sources = []
-frames_sources += ['convert.c', 'convert_avx2.c']
-frames_sources += ['format.c', 'keys.c', 'kind.c', 'survey.c']
+frames_sources = [
+  'assembler.c',
+  'convert.c',
+  'convert_avx2.c',
+  'cutter.c',
+  'format.c',
+  'holes.c',
+  'host_mover.c',
+  'keys.c',
+  'kind.c',
+  'layout.c',
+  'pool.c',
+  'survey.c',
+  'timeline.c',
+  'window.c',
+]
 subdir('formats')
 
 frames_lib = static_library(

@@ -189,6 +189,12 @@ int cuCtxGetDevice(int *device)
 	return 0;
 }
 
+int cuCtxGetId(struct cuda_context *context, uint64_t *id)
+{
+	*id = (uint64_t)context->ordinal + 1;
+	return 0;
+}
+
 int current_ordinal(void)
 {
 	REQUIRE(depth);

@@ -1,0 +1,184 @@
+/* Keeping the GPU's parsing a few batches ahead of the window: see dataplane/frames/group.h. */
+#include "client/frames/stream.h"
+
+#define AHEAD 3        /* surveys of one source */
+#define WORTH_IT 2048  /* packets that the CPU could parse in the time of a survey's round trip */
+#define MIN_COUNTER 16 /* bits: a shorter one could wrap inside a group */
+
+static int open_survey(struct survey *survey, uint32_t batch, struct error *error)
+{
+	uint64_t spots = 0;
+	void *groups = NULL;
+	int r = track_open(&survey->track, error);
+
+	if (r == 0)
+		r = CUDA_CALL(error, cuMemHostAlloc, &groups,
+			      batch / GROUP_PACKETS * sizeof(struct group),
+			      CUDA_REGISTER_PORTABLE_MAPPED);
+	if (r == 0)
+		r = CUDA_CALL(error, cuMemAlloc, &spots, batch * sizeof(struct spot));
+	survey->groups = groups;
+	survey->spots = (struct spot *)(uintptr_t)spots;
+	return r;
+}
+
+static int open_all(struct gpudx_stream *stream)
+{
+	const struct geometry *geometry = &stream->assembler.geometry;
+	struct surveys *surveys = &stream->surveys;
+	struct error *error = &stream->gpu->error;
+	size_t size = geometry->channels * sizeof(uint32_t);
+	uint64_t ids = 0;
+	int r = 0;
+
+	surveys->is_open = true;
+	for (int i = 0; i < SURVEYS && r == 0; i++)
+		r = open_survey(&surveys->all[i], stream->gpu->batch, error);
+	if (r == 0)
+		r = CUDA_CALL(error, cuMemAlloc, &ids, size);
+	surveys->channel_ids = (uint32_t *)(uintptr_t)ids;
+	if (r == 0)
+		r = CUDA_CALL(error, cuMemcpyHtoDAsync, ids, stream->assembler.pool->channel_ids,
+			      size, surveys->all[0].track.stream);
+	return r < 0 ? r : CUDA_CALL(error, cuStreamSynchronize, surveys->all[0].track.stream);
+}
+
+void surveys_close(struct surveys *surveys)
+{
+	for (struct survey *s = surveys->all; s < surveys->all + SURVEYS; s++) {
+		track_close(&s->track);
+		if (s->groups)
+			cuda.cuMemFreeHost(s->groups);
+		if (s->spots)
+			cuda.cuMemFree((uintptr_t)s->spots);
+	}
+	if (surveys->channel_ids)
+		cuda.cuMemFree((uintptr_t)surveys->channel_ids);
+}
+
+static bool is_running(struct gpudx_stream *stream, struct survey *survey)
+{
+	if (survey->running && track_is_idle(stream->gpu, &survey->track))
+		survey->running = false;
+	return survey->running;
+}
+
+static bool is_wanted(const struct gpudx_stream *stream, struct survey *survey)
+{
+	if (survey->source && (survey->source->taken >= survey->end ||
+			       survey->parser_changes != stream->assembler.parser_changes))
+		survey->source = NULL;
+	return survey->source;
+}
+
+static void launch(struct gpudx_stream *stream, struct survey *survey)
+{
+	struct gpu_mover *gpu = stream->gpu;
+	uint32_t count = (uint32_t)(survey->end - survey->first);
+	struct survey_args args = { *stream->assembler.parser, gpu->grid,
+				    source_range(survey->source, survey->first, count),
+				    survey->groups, survey->spots };
+
+	args.parser.geometry.channel_ids = stream->surveys.channel_ids;
+	survey->parser_changes = stream->assembler.parser_changes;
+	survey->running = true;
+	if (kernel_launch(gpu->survey, howmany(count, GROUP_PACKETS), GROUP_PACKETS,
+			  survey->track.stream, &args, &gpu->error) == 0)
+		CUDA_CALL(&gpu->error, cuEventRecord, survey->track.finished, survey->track.stream);
+}
+
+static bool suits_groups(const struct assembler *a)
+{
+	const struct window *window = &a->timeline.window;
+
+	return a->geometry.one_grain_packets && !a->geometry.by_timestamp &&
+	       !a->geometry.serial_bits && a->geometry.counter_bits >= MIN_COUNTER &&
+	       window->grid.frame_grains >= GROUP_PACKETS / (MIN(window->size, GROUP_FRAMES) - 1);
+}
+
+void surveys_start(struct gpudx_stream *stream, struct source *source)
+{
+	struct survey *all = stream->surveys.all;
+	uint64_t first = source->taken, least = source->on_host.data ? WORTH_IT : 1;
+	unsigned ahead = 0;
+
+	if (!source->on_gpu.data || source->claimed - first < least ||
+	    !suits_groups(&stream->assembler))
+		return;
+	if (!stream->surveys.is_open && open_all(stream) < 0)
+		return;
+	for (struct survey *s = all; s < all + SURVEYS; s++)
+		if (is_wanted(stream, s) && s->source == source) {
+			first = MAX(first, s->end);
+			ahead++;
+		}
+
+	for (struct survey *s = all; s < all + SURVEYS && ahead < AHEAD; s++) {
+		if (source->claimed - first < least || stream->gpu->error.code)
+			break;
+		if (s->source || s->ticket > stream->gpu->mover.done || is_running(stream, s))
+			continue;
+		s->source = source;
+		s->first = first;
+		s->end = first = MIN(source->claimed, first + stream->gpu->batch);
+		launch(stream, s);
+		ahead++;
+	}
+}
+
+static enum surveyed take_group(struct gpudx_stream *stream, struct survey *survey, bool patient,
+				uint64_t *until)
+{
+	struct source *source = survey->source;
+	uint64_t at = source->taken - survey->first, index = at / GROUP_PACKETS;
+	const struct group *group = &survey->groups[index];
+	struct plan *plan = NULL;
+
+	*until = MIN(survey->first + (index + 1) * GROUP_PACKETS, survey->end);
+	if (at % GROUP_PACKETS)
+		return SURVEY_NONE;
+	for (size_t line = 0; *until + 4 * GROUP_PACKETS < survey->end && line < sizeof(*group);
+	     line += 64)
+		__builtin_prefetch((const char *)&group[4] + line);
+	if (!assembler_admit_group(&stream->assembler, group, source_arrival(source, *until - 1),
+				   patient))
+		return SURVEY_NONE;
+
+	if (group->counts[VERDICT_DATA]) {
+		plan = gpu_mover_plan(stream->gpu);
+		plan->spots = survey->spots + at;
+		survey->ticket = stream->gpu->mover.ticket;
+	}
+	assembler_take_group(&stream->assembler, group, plan);
+	source->taken = *until;
+	source->bytes += group->bytes;
+	return SURVEY_TAKEN;
+}
+
+enum surveyed surveys_take(struct gpudx_stream *stream, struct source *source, bool patient,
+			   uint64_t *until)
+{
+	struct survey *all = stream->surveys.all;
+
+	*until = source->claimed;
+	for (struct survey *s = all; s < all + SURVEYS; s++) {
+		if (s->source != source || !is_wanted(stream, s))
+			continue;
+		if (s->first <= source->taken)
+			return is_running(stream, s) ? SURVEY_RUNNING
+						     : take_group(stream, s, patient, until);
+		*until = MIN(*until, s->first);
+	}
+	/* Fetching them for the CPU would take far longer than a survey's turn. */
+	if (!source->on_host.data && *until == source->claimed && suits_groups(&stream->assembler))
+		return SURVEY_RUNNING;
+	return SURVEY_NONE;
+}
+
+bool surveys_idle(struct gpudx_stream *stream)
+{
+	for (int i = 0; i < SURVEYS; i++)
+		if (is_running(stream, &stream->surveys.all[i]))
+			return false;
+	return true;
+}

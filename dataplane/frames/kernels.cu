@@ -1,0 +1,202 @@
+/* Assembling frames on the GPU. group.h tells how these kernels and the window share the work. */
+#include "dataplane/frames/convert.cuh"
+#include "dataplane/frames/kernels.h"
+#include "dataplane/kernel.cuh"
+
+namespace
+{
+
+struct packet {
+	const uint8_t *data;
+	uint32_t size;
+};
+
+__device__ packet packet_at(const packets &all, uint32_t i)
+{
+	if (!all.words)
+		return { all.data + i * all.stride, all.size };
+
+	uint64_t word = all.words[gpudx_ring_slot(all.slot_bits, all.first + i)];
+
+	return { all.data + (uint32_t)word, gpudx_word_size(word) };
+}
+
+/* A packet's grain, counted from the start of `first`'s step. Returns false if a group can't hold
+ * it. */
+__device__ bool find_grain(const survey_args &args, const sighting &first, const sighting &s,
+			   int32_t *ret)
+{
+	const grid &g = args.grid;
+	int64_t step = steps_between(&args.parser.geometry, first.counter, s.counter);
+	int64_t grain = step * g.step_grains + s.channel * g.cell_grains;
+
+	if (g.cell_grains > 1)
+		grain += s.offset / g.grain;
+	*ret = (int32_t)grain;
+	return s.sender == first.sender && s.size == g.grain && !s.marked &&
+	       llabs(step) < GROUP_GRAINS && grain == *ret;
+}
+
+/* Starts a load into shared memory that takes no register, and reads only `size` of its 16 bytes.
+ */
+__device__ __forceinline__ void fetch(uint4 *to, const uint8_t *from, uint32_t size)
+{
+#if __CUDA_ARCH__ >= 800
+	asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+			     (uint32_t)__cvta_generic_to_shared(to)),
+		     "l"(from), "r"(size)
+		     : "memory");
+#else
+	if (size == 16)
+		*to = *reinterpret_cast<const uint4 *>(from);
+	else
+		for (uint32_t i = 0; i < size; i++)
+			reinterpret_cast<uint8_t *>(to)[i] = from[i];
+#endif
+}
+
+__device__ __forceinline__ void await_fetches()
+{
+#if __CUDA_ARCH__ >= 800
+	asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+	__syncwarp();
+}
+
+} // namespace
+
+GPUDX_KERNEL(frames_survey, survey_args, GROUP_PACKETS)
+{
+	__shared__ group found;
+	__shared__ uint32_t first, owners[GROUP_GRAINS];
+	uint32_t me = threadIdx.x, index = blockIdx.x * GROUP_PACKETS + me;
+	auto *words = reinterpret_cast<uint32_t *>(&found);
+	bool present = index < args.packets.count;
+	packet p = present ? packet_at(args.packets, index) : packet{};
+	sighting s = present ? format_parse(&args.parser, p.data, p.size) : sighting{};
+	bool is_data = present && s.verdict == VERDICT_DATA;
+	int32_t grain = 0;
+
+	if (me < sizeof(found) / sizeof(*words))
+		words[me] = 0;
+	for (uint32_t i = me; i < GROUP_GRAINS; i += GROUP_PACKETS)
+		owners[i] = GROUP_PACKETS;
+	if (me == 0)
+		first = GROUP_PACKETS;
+	__syncthreads();
+
+	atomicMin(&first, is_data ? me : GROUP_PACKETS);
+	atomicAdd(&found.bytes, p.size);
+	if (is_data)
+		atomicAdd(&found.counts[VERDICT_DATA], 1U);
+	else if (present && s.verdict <= VERDICT_MALFORMED)
+		atomicAdd(&found.counts[s.verdict], 1U);
+	else if (present)
+		found.irregular = 1;
+	__syncthreads();
+
+	if (me == first) {
+		found.first = s;
+		find_grain(args, s, s, &found.low);
+		found.high = found.low;
+	}
+	__syncthreads();
+
+	if (is_data) {
+		if (!find_grain(args, found.first, s, &grain))
+			found.irregular = 1;
+		atomicMin(&found.low, grain);
+		atomicMax(&found.high, grain);
+	}
+	__syncthreads();
+
+	uint32_t bit = (uint32_t)grain - (uint32_t)found.low;
+
+	if (is_data && bit >= GROUP_GRAINS) {
+		found.irregular = 1;
+		is_data = false;
+	}
+	/* Of duplicates, the first wins, as on the CPU. */
+	if (is_data) {
+		atomicMin(&owners[bit], me);
+		atomicOr(reinterpret_cast<uint32_t *>(found.grains) + bit / 32, 1U << bit % 32);
+	}
+	__syncthreads();
+
+	is_data = is_data && owners[bit] == me;
+	if (is_data && grain == found.high)
+		found.newest_counter = s.counter;
+	args.spots[index] = { is_data ? p.data + s.start : nullptr, bit };
+	__syncthreads();
+
+	if (me < sizeof(found) / sizeof(*words))
+		reinterpret_cast<uint32_t *>(&args.groups[blockIdx.x])[me] = words[me];
+}
+
+GPUDX_KERNEL(frames_plan, plan_args, GROUP_PACKETS)
+{
+	__shared__ plan mine;
+	const grid &g = args.grid;
+	uint32_t me = threadIdx.x, index = blockIdx.x * GROUP_PACKETS + me;
+	move m = {};
+
+	if (blockIdx.x >= args.plan_count) {
+		uint32_t listed = index - args.plan_count * GROUP_PACKETS;
+
+		if (listed < args.listed_count)
+			args.moves[index] = args.listed[listed];
+		return;
+	}
+
+	/* The plan is in host memory: one trip for all of it. */
+	if (me < sizeof(mine) / sizeof(uint64_t))
+		reinterpret_cast<uint64_t *>(&mine)[me] =
+			reinterpret_cast<const uint64_t *>(&args.plans[blockIdx.x])[me];
+	__syncthreads();
+
+	spot s = mine.spots[me];
+
+	if (s.payload && !(mine.taken[s.grain / 64] >> s.grain % 64 & 1)) {
+		uint32_t grain = (mine.low + s.grain) % g.frame_grains,
+			 cell = grain / g.cell_grains;
+		uint8_t *frame = mine.frames[(mine.low + s.grain) / g.frame_grains];
+		uint64_t offset = grid_offset(&g, cell / g.channels, cell % g.channels,
+					      grain % g.cell_grains * g.grain);
+
+		m = { frame + offset, s.payload, g.grain };
+	}
+	args.moves[index] = m;
+}
+
+/*
+ * Payloads lie at any alignment, and may be across PCIe. So each goes through shared memory: in by
+ * aligned 16-byte words, all in flight at once, and out by aligned 16-byte words of samples.
+ */
+GPUDX_KERNEL(frames_move, move_args, MOVE_THREADS)
+{
+	/* A team has a word more for its misalignment, and one that conversion may read in vain. */
+	constexpr uint32_t lane_words = MOVE_LANE_BYTES / 16, spare_words = 2;
+	__shared__ uint4 staged[MOVE_THREADS * lane_words + MOVE_THREADS / 8 * spare_words];
+	team t = { threadIdx.x & ((1U << args.team_bits) - 1), 1U << args.team_bits };
+	uint32_t teams = MOVE_THREADS >> args.team_bits, mine = threadIdx.x >> args.team_bits;
+	uint4 *stage = staged + mine * (t.size * lane_words + spare_words);
+	uint32_t total = args.count * args.pieces;
+
+	for (uint32_t base = blockIdx.x * teams; base < total; base += gridDim.x * teams) {
+		uint32_t index = base + mine, at = index % args.pieces * args.piece;
+		move m = index < total ? args.moves[index / args.pieces] : move{};
+		uint32_t size = min(m.size - min(m.size, at), args.piece);
+		uint32_t skew = (uint32_t)((uintptr_t)m.from + at) % 16;
+
+		if (m.from && size)
+			for (uint32_t i = t.rank * 16; i < skew + size; i += t.size * 16)
+				fetch(&stage[i / 16], m.from + at - skew + i,
+				      min(skew + size - i, 16U));
+		await_fetches();
+		if (size)
+			convert_piece(t, args.coding, args.type, m.to, at,
+				      m.from ? reinterpret_cast<const uint32_t *>(stage) : nullptr,
+				      skew, size);
+		__syncwarp();
+	}
+}
