@@ -188,7 +188,10 @@ int capture_run(struct reader *r)
 
 void capture_free(struct capture *c)
 {
-	if (c && c->pcap)
+	if (!c)
+		return;
+	if (c->pcap)
 		pcap_close(c->pcap);
+	fragments_free(&c->fragments);
 	free(c);
 }

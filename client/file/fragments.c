@@ -17,7 +17,13 @@ static void give_up(struct fragments *f, struct datagram *d)
 void fragments_flush(struct fragments *f)
 {
 	for (unsigned i = 0; i < f->used; i++)
-		give_up(f, &f->datagrams[i]);
+		give_up(f, f->datagrams[i]);
+}
+
+void fragments_free(struct fragments *f)
+{
+	while (f->used)
+		free(f->datagrams[--f->used]);
 }
 
 static bool belongs(const struct datagram *d, const struct headers *h)
@@ -27,20 +33,26 @@ static bool belongs(const struct datagram *d, const struct headers *h)
 	       memcmp(d->first.to.ip, h->to.ip, sizeof(h->to.ip)) == 0;
 }
 
-/* The fragment's datagram, else a free entry, else the one that has waited longest. */
+/* The fragment's datagram, else a free entry, else the one that has waited longest, or NULL. */
 static struct datagram *find(struct fragments *f, const struct headers *h)
 {
 	struct datagram *spare = NULL;
 
-	for (struct datagram *d = f->datagrams; d < f->datagrams + f->used; d++) {
+	for (unsigned i = 0; i < f->used; i++) {
+		struct datagram *d = f->datagrams[i];
+
 		if (belongs(d, h))
 			return d;
 		if (!spare || (spare->in_use && (!d->in_use || d->packet < spare->packet)))
 			spare = d;
 	}
-	if (!spare || (spare->in_use && f->used < FRAGMENTS_DATAGRAMS))
-		spare = &f->datagrams[f->used++];
-	give_up(f, spare);
+	if ((!spare || spare->in_use) && f->used < FRAGMENTS_DATAGRAMS) {
+		f->datagrams[f->used] = calloc(1, sizeof(*spare));
+		if (f->datagrams[f->used])
+			return f->datagrams[f->used++];
+	}
+	if (spare)
+		give_up(f, spare);
 	return spare;
 }
 
@@ -99,6 +111,10 @@ bool fragments_add(struct fragments *f, struct headers *h, uint64_t packet, uint
 	    (!h->fragment.last && size % 8))
 		return false;
 	d = find(f, h);
+	if (!d) {
+		f->lost(f, &h->to);
+		return false;
+	}
 	if (d->in_use && (packet - d->packet > PATIENCE_PACKETS ||
 			  time_ns > d->time_ns + PATIENCE_NS || contradicts(d, h)))
 		give_up(f, d);

@@ -21,8 +21,8 @@ struct datagram {
 struct fragments {
 	/* Told of each datagram that will never be whole. The port may be 0, for unknown. */
 	void (*lost)(struct fragments *fragments, const struct gpudx_address *to);
-	unsigned used; /* entries beyond these were never touched, and take no memory */
-	struct datagram datagrams[FRAGMENTS_DATAGRAMS];
+	unsigned used;
+	struct datagram *datagrams[FRAGMENTS_DATAGRAMS]; /* allocated as they are needed */
 };
 
 /*
@@ -34,3 +34,5 @@ bool fragments_add(struct fragments *fragments, struct headers *h, uint64_t pack
 
 /* Gives up on all that are under way. */
 void fragments_flush(struct fragments *fragments);
+
+void fragments_free(struct fragments *fragments);

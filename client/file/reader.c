@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define BUFFER_BYTES (READER_MAX_PACKET + 2 * READER_CHUNK) /* only what is used takes memory */
-
 static ssize_t read_more(struct reader *r, void *to, size_t room)
 {
 	ssize_t got = r->failed ? r->failed : r->read(r, to, room);
@@ -16,10 +14,25 @@ static ssize_t read_more(struct reader *r, void *to, size_t room)
 	return got;
 }
 
+static bool grow(struct reader *r, size_t room)
+{
+	uint8_t *buffer = room > r->room ? realloc(r->buffer, room) : r->buffer;
+
+	if (!buffer) {
+		r->failed = -ENOMEM;
+		return false;
+	}
+	r->buffer = buffer;
+	r->room = MAX(r->room, room);
+	return true;
+}
+
 size_t reader_peek(struct reader *r, size_t size)
 {
 	if (r->end - r->start >= size)
 		return size;
+	if (!grow(r, round_up(size, READER_CHUNK) + READER_CHUNK))
+		return r->end - r->start;
 	memmove(r->buffer, reader_data(r), r->end - r->start);
 	r->end -= r->start;
 	r->start = 0;
@@ -129,8 +142,7 @@ static int recognise(struct reader *r)
 
 int reader_begin(struct reader *r)
 {
-	r->buffer = malloc(BUFFER_BYTES);
-	if (!r->buffer)
+	if (!grow(r, 2 * READER_CHUNK))
 		return fail_errno(&r->ending, "cannot read %s", r->name);
 	return blame_read(r, recognise(r));
 }

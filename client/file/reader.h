@@ -24,9 +24,10 @@ struct reader {
 	struct error ending;
 
 	uint8_t *buffer;
+	size_t room;
 	size_t start, end;       /* of what is buffered and not yet consumed */
 	uint64_t offset;         /* of `start`, in the file */
-	int failed;              /* what `read` has returned, if negative */
+	int failed;              /* why reading cannot go on, if negative */
 	struct capture *capture; /* or NULL, for VDIF */
 };
 

@@ -1,9 +1,11 @@
 """Usage: seeds.py TARGET FOLDER. Writes the inputs that a fuzz target starts from."""
 
 import random
+import runpy
 import struct
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 
 def url():
@@ -35,6 +37,24 @@ def config():
     yield b"[user alice]\nhost_memory = 1.5G\ngpu_memory = 16 GiB\nsend_rate = 10 Gb/s\n"
     yield b"[user 0]\ndestinations = 10.0.0.0/8, [fd00::]/8:5000-5999, \\\n127.0.0.1:53\n"
     yield b'[user "alice"]\nports = none\n[group 1000]\nports = any\ndevices = any # all\n'
+
+
+def capture():
+    c = SimpleNamespace(
+        **runpy.run_path(str(Path(__file__).parents[1] / "frames/capture_files.py"))
+    )
+    body = c.udp(random.randbytes(40))
+    packets = [c.ipv4(body, options=bytes(4)), c.ipv6(c.extension(c.UDP) + body, protocol=0)]
+    packets += [*c.fragments(4, body, step=16), *c.fragments(6, body, step=16)]
+    for link in (c.ETHERNET, c.NULL, c.RAW, c.COOKED, c.COOKED2):
+        frames = [c.framed(packet, link, [0x8100]) for packet in packets]
+        yield from (
+            c.pcap(frames, link),
+            c.pcap(frames, link, ">", snap=60),
+            c.pcapng(frames, link),
+        )
+    yield c.pcap([c.framed(body, ether_type=0xAEFE)], c.ETHERNET)
+    yield from (c.vdif(0, 48, legacy) * 3 for legacy in (False, True))
 
 
 def choices():
