@@ -3,10 +3,19 @@
 
 #include <string.h>
 
+#include "common/address.h"
 #include "daemon/user.h"
 
 #define MAX_QUEUES 1024 /* a tenant */
 #define KEPT_A_QUEUE 4
+
+static bool asks_for_other_users(const struct url *url)
+{
+	for (unsigned i = 0; i < url->option_count; i++)
+		if (strcmp(url->options[i].key, FANOUT_KEY) == 0)
+			return strcasecmp(url->options[i].value, FANOUT_TO_ALL_USERS) == 0;
+	return false;
+}
 
 static struct queue *allocate(struct tenant *t, uint64_t serial, const char *url,
 			      struct error *error)
@@ -27,6 +36,8 @@ static struct queue *allocate(struct tenant *t, uint64_t serial, const char *url
 				     .tenant_bell = -1,
 				     .url = parsed };
 		q->has_address = parsed && url_address(parsed, &q->address, &unused) == 0;
+		q->with_other_users = q->has_address && !address_is_multicast(&q->address) &&
+				      asks_for_other_users(parsed);
 		list_init(&q->link);
 		list_init(&q->tenant_link);
 		return q;
@@ -53,6 +64,9 @@ static int judge(struct queue *q, struct error *error)
 	if (!r && q->source_port)
 		r = tenant_judged(t, RULE_PORTS, policy_check_port(policy, q->source_port, error),
 				  error);
+	if (!r && q->with_other_users && queue_direction(q) == RX)
+		r = tenant_judged(t, RULE_FANOUT_PORTS,
+				  policy_check_fanout(policy, q->address.port, error), error);
 	if (r || !q->has_address)
 		return r;
 	if (queue_direction(q) == RX)

@@ -28,6 +28,7 @@ struct queue {
 	bool require_direct;
 	bool has_url;
 	bool has_address;
+	bool with_other_users;        /* it asks for a fan-out that they may take too */
 	struct gpudx_address address; /* the URL's: what policy judges */
 	uint32_t source_port;         /* tx: that of the rx queue that it sends from, or 0 */
 	char *refusal;                /* why a reload ended it */

@@ -107,6 +107,8 @@ static struct channel_request request_of(struct queue *q)
 
 static void attach(struct queue *q)
 {
+	if (q->task.channel.poll)
+		q->task.poll = q->task.channel.poll;
 	worker_attach(q->worker->worker, &q->task);
 	q->attached = true;
 	free(q->url);

@@ -12,6 +12,10 @@
 
 #define CHANNEL_SAVED_BYTES 4096
 
+/* This option asks to take a stream together with other users, so policy judges it. */
+#define FANOUT_KEY "fanout"
+#define FANOUT_TO_ALL_USERS "all"
+
 struct device {
 	const struct driver *driver;
 	char name[32];
@@ -28,6 +32,7 @@ struct channel {
 
 	/* open() and resume() fill in the rest. */
 	void *state;
+	int (*poll)(struct channel *channel); /* in place of the driver's; optional */
 	int fd; /* signals each arrival to edge-triggered epoll; -1 if only the tenant makes work */
 	int kept_fd; /* what resume() will need, or -1; a channel may have the same as its `from` */
 	char url[URL_ROOM];
@@ -41,7 +46,7 @@ struct channel_request {
 	const struct url *url; /* NULL only for a tx channel that was opened with `from` */
 	/* open(): an rx channel to send from; resume(): an earlier channel with our kept_fd */
 	struct channel *from;
-	uid_t user; /* channels of different users never share a port */
+	uid_t user; /* different users share a port only by multicast or FANOUT_TO_ALL_USERS */
 };
 
 enum poll_result {

@@ -1,8 +1,10 @@
 drivers_lib = static_library(
   'drivers',
   'table.c',
+  'socket/backlog.c',
   'socket/driver.c',
   'socket/endpoint.c',
+  'socket/fanout.c',
   'socket/options.c',
   'socket/rx.c',
   'socket/tx.c',

@@ -56,9 +56,14 @@ static int set_limit(struct parser *p, char *text, struct error *error)
 	return (p->key == RULE_SEND_RATE ? value_rate : value_count)(text, limit, error);
 }
 
+static struct ports *ports_of(struct parser *p)
+{
+	return p->key == RULE_PORTS ? &p->section->rules.ports : &p->section->rules.fanout_ports;
+}
+
 static int add_ports(struct parser *p, char *text, struct error *error)
 {
-	struct ports *ports = &p->section->rules.ports;
+	struct ports *ports = ports_of(p);
 
 	if (ports->count == MAX_PORT_RANGES)
 		return fail(error, EINVAL, "a list has %d ranges at most", MAX_PORT_RANGES);
@@ -171,6 +176,7 @@ static const struct key {
 	[RULE_PORTS] = { NULL, add_ports, IN_POLICY, true },
 	[RULE_DESTINATIONS] = { NULL, add_destination, IN_POLICY, true },
 	[RULE_DEVICES] = { NULL, add_device_name, IN_POLICY, true },
+	[RULE_FANOUT_PORTS] = { NULL, add_ports, IN_POLICY, true },
 	[KEY_WORKERS] = { "workers", set_workers, IN_DAEMON | IN_DEVICE, false },
 	[KEY_CPUS] = { "cpus", add_cpus, IN_DAEMON | IN_DEVICE, true },
 	[KEY_METRICS] = { "metrics", set_metrics, IN_DAEMON, false },
@@ -199,8 +205,8 @@ static int add_item(struct parser *p, char *text, struct error *error)
 	if (!alone)
 		return keys[p->key].set(p, text, error);
 
-	if (p->key == RULE_PORTS && any)
-		p->section->rules.ports = (struct ports){ 1, { { 1, UINT16_MAX } } };
+	if (keys[p->key].set == add_ports && any)
+		*ports_of(p) = (struct ports){ 1, { { 1, UINT16_MAX } } };
 	else if (p->key == RULE_DESTINATIONS)
 		p->section->rules.destinations.any = any;
 	else if (p->key == RULE_DEVICES)

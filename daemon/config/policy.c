@@ -15,6 +15,7 @@ const char *const rule_names[RULES] = {
 	[RULE_PORTS] = "ports",
 	[RULE_DESTINATIONS] = "destinations",
 	[RULE_DEVICES] = "devices",
+	[RULE_FANOUT_PORTS] = "fanout_ports",
 	[RULE_ADMISSION] = "admission",
 };
 
@@ -33,6 +34,7 @@ static const struct rules defaults = {
 static const struct rules everything = {
 	.limit = { UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED },
 	.ports = { 1, { { 1, UINT16_MAX } } },
+	.fanout_ports = { 1, { { 1, UINT16_MAX } } },
 	.destinations = { .any = true },
 	.devices = { .any = true },
 };
@@ -68,6 +70,8 @@ static void apply(struct policy *p, const struct config_section *s)
 			p->rules.limit[rule] = s->rules.limit[rule];
 		else if (rule == RULE_PORTS)
 			p->rules.ports = s->rules.ports;
+		else if (rule == RULE_FANOUT_PORTS)
+			p->rules.fanout_ports = s->rules.fanout_ports;
 		else if (rule == RULE_DESTINATIONS)
 			p->rules.destinations = s->rules.destinations;
 		else
@@ -142,9 +146,11 @@ static bool covers(const struct ports *ports, uint32_t first, uint32_t last)
 	return first > last;
 }
 
-int policy_check_port(const struct policy *policy, uint32_t port, struct error *error)
+static int check_port(const struct policy *policy, enum rule rule, uint32_t port,
+		      struct error *error)
 {
-	const struct ports *ports = &policy->rules.ports;
+	const struct ports *ports =
+		rule == RULE_PORTS ? &policy->rules.ports : &policy->rules.fanout_ports;
 	const struct port_range *picked = &policy->picked_ports;
 	char what[VALUE_ROOM], value[VALUE_ROOM] = "";
 
@@ -152,13 +158,24 @@ int policy_check_port(const struct policy *policy, uint32_t port, struct error *
 		 : covers(ports, MAX(picked->first, 1), MAX(picked->last, 1)))
 		return 0;
 	if (port)
-		snprintf(what, sizeof(what), "port %u is not allowed", port);
+		snprintf(what, sizeof(what), "port %u is not allowed%s", port,
+			 rule == RULE_PORTS ? "" : " with fanout=all");
 	else
 		snprintf(what, sizeof(what), "name a port, since port 0 could pick any of %u-%u",
 			 picked->first, picked->last);
 	for (uint32_t i = 0; i < ports->count; i++)
 		text_append_range(value, sizeof(value), ports->list[i].first, ports->list[i].last);
-	return refuse(policy, RULE_PORTS, EACCES, what, value, error);
+	return refuse(policy, rule, EACCES, what, value, error);
+}
+
+int policy_check_port(const struct policy *policy, uint32_t port, struct error *error)
+{
+	return check_port(policy, RULE_PORTS, port, error);
+}
+
+int policy_check_fanout(const struct policy *policy, uint32_t port, struct error *error)
+{
+	return check_port(policy, RULE_FANOUT_PORTS, port, error);
 }
 
 int policy_check_destination(const struct policy *policy, const struct gpudx_address *peer,

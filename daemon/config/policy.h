@@ -40,6 +40,9 @@ int policy_check_device(const struct policy *policy, const char *device, struct 
  */
 int policy_check_port(const struct policy *policy, uint32_t port, struct error *error);
 
+/* The same for a port whose stream other users may take too. */
+int policy_check_fanout(const struct policy *policy, uint32_t port, struct error *error);
+
 /*
  * For queues, host_memory, gpu_memory and connections: returns 0 if the user, who holds `used`, may
  * take `more`, and otherwise -EDQUOT with such a sentence.

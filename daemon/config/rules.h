@@ -19,6 +19,7 @@ enum rule {
 	RULE_PORTS,
 	RULE_DESTINATIONS,
 	RULE_DEVICES,
+	RULE_FANOUT_PORTS,
 	RULE_ADMISSION, /* no section names the user or a group of theirs */
 	RULES,
 };
@@ -46,7 +47,7 @@ struct device_names {
 
 struct rules {
 	uint64_t limit[RULE_LIMITS]; /* or UNLIMITED */
-	struct ports ports;
+	struct ports ports, fanout_ports;
 	struct destinations destinations;
 	struct device_names devices;
 };

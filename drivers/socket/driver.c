@@ -58,6 +58,11 @@ static struct endpoint *endpoint_of(const struct channel *channel)
 	return channel ? ((struct socket_channel *)channel->state)->endpoint : NULL;
 }
 
+static bool fans_out(const struct channel *channel)
+{
+	return channel && ((struct socket_channel *)channel->state)->fanout;
+}
+
 static int start(struct channel *channel, struct endpoint *endpoint,
 		 const struct udp_options *options, struct error *error)
 {
@@ -86,6 +91,15 @@ static int socket_open(struct device *device, struct channel *channel,
 		if (!options.iface)
 			return fail(error, ENODEV, "there is no interface '%s'", device->interface);
 	}
+	if (fans_out(request->from))
+		return fail(error, EINVAL,
+			    "a fanout queue's port is not its own to send from: leave `from` out");
+	if (options.fanout) {
+		r = socket_fanout_open(channel, &options, request->user, error);
+		if (!r)
+			url_format(request->url, &channel->local, channel->url);
+		return r;
+	}
 	r = rx ? endpoint_listen(&options, request->user, &endpoint, error)
 	       : endpoint_for_sending(&options, endpoint_of(request->from), &endpoint, error);
 	if (r)
@@ -110,6 +124,8 @@ static int socket_resume(struct device *device, struct channel *channel,
 	int r = udp_options_parse(request->url, rx ? RX : TX, &options, error);
 
 	(void)device;
+	if (!r && options.fanout)
+		return fail(error, EOPNOTSUPP, "a fanout queue is not kept");
 	if (!r)
 		r = endpoint_resume(channel->kept_fd, endpoint_of(request->from), request->user,
 				    &endpoint, error);
@@ -129,6 +145,10 @@ static int socket_resume(struct device *device, struct channel *channel,
 
 static void socket_close(struct channel *channel)
 {
+	if (fans_out(channel)) {
+		socket_fanout_close(channel);
+		return;
+	}
 	if (channel->ring.geometry.direction == RX)
 		socket_rx_stop(channel);
 	endpoint_put(endpoint_of(channel));
@@ -137,7 +157,9 @@ static void socket_close(struct channel *channel)
 
 static void socket_refresh(struct channel *channel)
 {
-	if (channel->ring.geometry.direction == RX)
+	if (fans_out(channel))
+		socket_fanout_refresh(channel);
+	else if (channel->ring.geometry.direction == RX)
 		socket_rx_refresh(channel);
 }
 

@@ -103,7 +103,8 @@ static int bind_local(struct endpoint *e, struct error *error)
 	case EADDRINUSE:
 		return fail(error, errno,
 			    "%s is in use: pick another port, or find its holder with 'gpudxctl "
-			    "queues' or 'ss -uap'; queues that all say ?share=on can share a port",
+			    "queues' or 'ss -uap'; queues that all say ?share=on can share a port, "
+			    "and with ?fanout=on each gets every packet",
 			    text);
 	case EADDRNOTAVAIL:
 		return fail(error, errno,
@@ -315,6 +316,29 @@ int endpoint_resume(int fd, struct endpoint *from, uid_t user, struct endpoint *
 	pthread_mutex_unlock(&lock);
 	*ret = e;
 	return 0;
+}
+
+uint64_t endpoint_burst_bytes(const struct endpoint *e)
+{
+	/* The kernel reports double, to allow for its own overhead. */
+	return (uint64_t)get(e->fd, SO_RCVBUF) / 2;
+}
+
+bool endpoint_meminfo(const struct endpoint *e, uint32_t info[SK_MEMINFO_VARS])
+{
+	socklen_t size = SK_MEMINFO_VARS * sizeof(*info);
+
+	return getsockopt(e->fd, SOL_SOCKET, SO_MEMINFO, info, &size) == 0;
+}
+
+bool endpoint_drops(const struct endpoint *e, uint32_t *ret)
+{
+	uint32_t info[SK_MEMINFO_VARS];
+
+	if (!endpoint_meminfo(e, info))
+		return false;
+	*ret = info[SK_MEMINFO_DROPS];
+	return true;
 }
 
 void endpoint_drain_errors(const struct endpoint *e)

@@ -1,6 +1,7 @@
 /* A UDP socket, which an rx channel shares with the tx channels that send from it. */
 #pragma once
 
+#include <linux/sock_diag.h>
 #include <sys/types.h>
 
 #include "common/list.h"
@@ -33,6 +34,13 @@ void endpoint_put(struct endpoint *endpoint);
 
 /* Returns whether the kernel took it. */
 bool endpoint_set(const struct endpoint *endpoint, int level, int option, int value);
+
+/* How much the receive buffer holds. */
+uint64_t endpoint_burst_bytes(const struct endpoint *endpoint);
+
+/* The buffer's state, and its count of overflows. Each returns whether the kernel told. */
+bool endpoint_meminfo(const struct endpoint *endpoint, uint32_t info[SK_MEMINFO_VARS]);
+bool endpoint_drops(const struct endpoint *endpoint, uint32_t *ret);
 
 /* Discards queued ICMP reports, which would otherwise fill the receive buffer. */
 void endpoint_drain_errors(const struct endpoint *endpoint);

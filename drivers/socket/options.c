@@ -2,11 +2,23 @@
 
 #include "common/address.h"
 #include "common/text.h"
+#include "drivers/driver.h"
 
 static int parse_switch(const struct url_option *option, bool *ret, struct error *error)
 {
 	if (!text_to_bool(option->value, ret))
 		return fail(error, EINVAL, "%s is on or off, not '%s'", option->key, option->value);
+	return 0;
+}
+
+static int parse_fanout(const char *value, struct udp_options *o, struct error *error)
+{
+	bool all = strcasecmp(value, FANOUT_TO_ALL_USERS) == 0, on = all;
+
+	if (!all && !text_to_bool(value, &on))
+		return fail(error, EINVAL, "fanout is on, all or off, not '%s'", value);
+	if (on && !address_is_multicast(&o->address))
+		o->fanout = all ? FANOUT_ALL : FANOUT_USER;
 	return 0;
 }
 
@@ -20,6 +32,8 @@ static int parse_option(const struct url_option *option, enum direction directio
 		return parse_switch(option, &o->offload, error);
 	if (direction == RX && strcmp(key, "share") == 0)
 		return parse_switch(option, &o->share, error);
+	if (direction == RX && strcmp(key, FANOUT_KEY) == 0)
+		return parse_fanout(value, o, error);
 
 	if (strcmp(key, "iface") == 0) {
 		o->iface = if_nametoindex(value);
@@ -40,7 +54,7 @@ static int parse_option(const struct url_option *option, enum direction directio
 	} else {
 		return fail(error, EINVAL, "a udp %s queue has no option '%s'; it has %s",
 			    direction_name(direction), key,
-			    direction == RX ? "iface, source, share and gro"
+			    direction == RX ? "iface, source, share, fanout and gro"
 					    : "iface, ttl and gso");
 	}
 	return 0;
@@ -62,6 +76,9 @@ int udp_options_parse(const struct url *url, enum direction direction, struct ud
 	if (r < 0)
 		return r;
 
+	if (ret->share && ret->fanout)
+		return fail(error, EINVAL,
+			    "share splits a port's packets and fanout copies them: choose one");
 	if (direction == TX && (ret->address.port == 0 || address_is_any(&ret->address)))
 		return fail(error, EINVAL,
 			    "a tx queue's URL is its destination, as in udp://127.0.0.1:4991");

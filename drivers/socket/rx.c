@@ -1,24 +1,13 @@
 /* The kernel copies datagrams straight into the tenant's ring; we only write their slots. */
 #include <assert.h>
-#include <linux/sock_diag.h>
-#include <netinet/udp.h>
 #include <stdio.h>
 
-#include "common/address.h"
 #include "dataplane/lanes.h"
-#include "drivers/socket/socket.h"
+#include "drivers/socket/message.h"
 
 #define BATCH LANES_MAX
-#define BATCH_BYTES (128 * KiB) /* more would only delay the first packet, and the neighbours */
-#define MAX_TRAIN 128           /* datagrams that the kernel puts in one GRO message */
+#define MAX_TRAIN 128 /* datagrams that the kernel puts in one GRO message */
 #define SMALL_BUFFER (4 * MiB)
-
-struct message {
-	union sockaddr_ip source;
-	struct iovec iov;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct timespec)) +
-					      CMSG_SPACE(sizeof(int))];
-};
 
 /* It outlives the daemon, and the kernel writes into it: so no receive is lost to a crash. */
 struct batch {
@@ -44,21 +33,12 @@ struct socket_rx {
 	uint64_t pages[];
 };
 
-static bool read_meminfo(const struct socket_rx *rx, uint32_t info[SK_MEMINFO_VARS])
-{
-	socklen_t size = SK_MEMINFO_VARS * sizeof(*info);
-
-	return getsockopt(rx->base.endpoint->fd, SOL_SOCKET, SO_MEMINFO, info, &size) == 0;
-}
-
 int socket_rx_start(struct channel *channel, struct endpoint *endpoint,
 		    const struct udp_options *options)
 {
 	uint64_t data_bytes = channel->ring.geometry.data_bytes;
 	struct socket_rx *rx = calloc(1, sizeof(*rx) + lanes_pages(data_bytes) * sizeof(uint64_t));
 	size_t said = strlen(channel->why);
-	socklen_t size = sizeof(int);
-	int buffer = 0;
 	bool gro;
 
 	if (!rx)
@@ -69,9 +49,7 @@ int socket_rx_start(struct channel *channel, struct endpoint *endpoint,
 	rx->slots_a_message = gro ? MAX_TRAIN : 1;
 	lanes_init(&rx->lanes, data_bytes, rx->pages);
 
-	/* The kernel reports double, to allow for its own overhead. */
-	getsockopt(endpoint->fd, SOL_SOCKET, SO_RCVBUF, &buffer, &size);
-	channel->burst_bytes = (uint64_t)buffer / 2;
+	channel->burst_bytes = endpoint_burst_bytes(endpoint);
 	channel->state = rx;
 	channel->fd = endpoint->fd;
 	snprintf(channel->why + said, sizeof(channel->why) - said, "%s%s",
@@ -81,26 +59,13 @@ int socket_rx_start(struct channel *channel, struct endpoint *endpoint,
 	return 0;
 }
 
-static void aim(struct batch *b, unsigned i, struct iovec buffer)
-{
-	struct message *m = &b->messages[i];
-
-	m->iov = buffer;
-	b->headers[i] = (struct mmsghdr){ { .msg_name = &m->source,
-					    .msg_namelen = sizeof(m->source),
-					    .msg_iov = &m->iov,
-					    .msg_iovlen = 1,
-					    .msg_control = m->control,
-					    .msg_controllen = sizeof(m->control) },
-					  UNTOUCHED };
-}
-
 static void make_ready(const struct ring *ring, struct batch *b, unsigned count, bool discards)
 {
 	for (unsigned i = 0; i < count; i++)
-		aim(b, i,
-		    discards ? (struct iovec){ 0 }
-			     : (struct iovec){ ring->shared.data + b->offsets[i], LANE_PAGE });
+		message_aim(
+			&b->messages[i], &b->headers[i],
+			discards ? (struct iovec){ 0 }
+				 : (struct iovec){ ring->shared.data + b->offsets[i], LANE_PAGE });
 	b->head = ring->head;
 	b->count = count;
 	b->discards = discards;
@@ -124,31 +89,9 @@ static int receive(struct socket_rx *rx, unsigned max)
 	return count;
 }
 
-/* One message: datagrams of `segment` bytes back to back, of which the last may be shorter. */
-struct train {
-	struct gpudx_ring_meta meta;
-	uint32_t bytes, segment, count;
-};
-
 static struct train train_of(struct batch *b, int i)
 {
-	struct msghdr *header = &b->headers[i].msg_hdr;
-	uint32_t bytes = b->headers[i].msg_len;
-	struct train t = { { address_from_sockaddr(&b->messages[i].source), 0 }, bytes, bytes, 1 };
-
-	for (struct cmsghdr *c = CMSG_FIRSTHDR(header); c; c = CMSG_NXTHDR(header, c)) {
-		if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_TIMESTAMPNS) {
-			struct timespec at;
-
-			memcpy(&at, CMSG_DATA(c), sizeof(at));
-			t.meta.time_ns = (uint64_t)at.tv_sec * GPUDX_SECOND + (uint64_t)at.tv_nsec;
-		} else if (c->cmsg_level == SOL_UDP && c->cmsg_type == UDP_GRO) {
-			memcpy(&t.segment, CMSG_DATA(c), sizeof(t.segment));
-		}
-	}
-	if (t.segment && t.segment < bytes)
-		t.count = (bytes + t.segment - 1) / t.segment;
-	return t;
+	return message_train(&b->messages[i], &b->headers[i]);
 }
 
 static void deliver(struct ring *ring, struct socket_rx *rx, int count)
@@ -166,12 +109,7 @@ static void deliver(struct ring *ring, struct socket_rx *rx, int count)
 			counter_add(&ring->counters.drops[DROP_RING_FULL], t.count);
 			continue;
 		}
-		/* Counted first: a tenant that has a packet must find it in the counters. */
-		counter_add(&ring->counters.packets, t.count);
-		counter_add(&ring->counters.bytes, t.bytes);
-		for (uint32_t n = 0, at = 0; n < t.count; n++, at += t.segment)
-			ring_rx_fill(ring, tail++, rx->batch->offsets[i] + at,
-				     MIN(t.segment, t.bytes - at), &t.meta);
+		tail = train_fill(&t, ring, tail, rx->batch->offsets[i]);
 		lanes_use(&rx->lanes, rx->batch->offsets[i], t.bytes, tail);
 		rx->last_bytes = t.bytes;
 	}
@@ -203,7 +141,7 @@ static int shed(struct ring *ring, struct socket_rx *rx)
 {
 	uint32_t info[SK_MEMINFO_VARS];
 
-	if (!read_meminfo(rx, info))
+	if (!endpoint_meminfo(rx->base.endpoint, info))
 		return POLL_BLOCKED;
 	if (info[SK_MEMINFO_RMEM_ALLOC] <= info[SK_MEMINFO_RCVBUF] / 2)
 		return info[SK_MEMINFO_RMEM_ALLOC] ? POLL_BLOCKED : POLL_IDLE;
@@ -294,11 +232,12 @@ bool socket_rx_replay(struct channel *channel)
 void socket_rx_refresh(struct channel *channel)
 {
 	uint64_t *drops = &channel->ring.counters.drops[DROP_KERNEL];
-	uint32_t info[SK_MEMINFO_VARS];
+	const struct socket_rx *rx = channel->state;
+	uint32_t now;
 
 	/* The kernel's counter is the low half of ours. */
-	if (read_meminfo(channel->state, info))
-		counter_add(drops, info[SK_MEMINFO_DROPS] - (uint32_t)counter_read(drops));
+	if (endpoint_drops(rx->base.endpoint, &now))
+		counter_add(drops, now - (uint32_t)counter_read(drops));
 }
 
 void socket_rx_stop(struct channel *channel)

@@ -1,12 +1,13 @@
-/* The two halves of the socket driver. Each keeps its state in one allocation. */
+/* The socket driver's kinds of channel. Each keeps its state in one allocation. */
 #pragma once
 
 #include "drivers/driver.h"
 #include "drivers/socket/endpoint.h"
 
-/* The first member of either state. */
+/* The first member of each state. */
 struct socket_channel {
 	struct endpoint *endpoint;
+	bool fanout;
 };
 
 /* What msg_len holds until the kernel has moved the message; after a crash, that tells. */
@@ -30,6 +31,12 @@ bool socket_rx_replay(struct channel *channel);
 int socket_rx_poll(struct channel *channel);
 void socket_rx_refresh(struct channel *channel);
 void socket_rx_stop(struct channel *channel);
+
+/* Nothing of these is kept over a restart. */
+int socket_fanout_open(struct channel *channel, const struct udp_options *options, uid_t user,
+		       struct error *error);
+void socket_fanout_refresh(struct channel *channel);
+void socket_fanout_close(struct channel *channel);
 
 int socket_tx_start(struct channel *channel, struct endpoint *endpoint,
 		    const struct udp_options *options);

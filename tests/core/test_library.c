@@ -21,7 +21,7 @@ TEST(bad_urls_are_explained)
 		{ "udp://[::1:5000", "[::1]:5000" },
 		{ "udp://127.0.0.1:0/path", "path" },
 		{ "udp://127.0.0.1:0?colour=red", "'colour'" },
-		{ "udp://127.0.0.1:0?ttl=3", "iface, source, share and gro" },
+		{ "udp://127.0.0.1:0?ttl=3", "iface, source, share, fanout and gro" },
 		{ "udp://127.0.0.1:0?gro", "KEY=VALUE" },
 		{ "udp://127.0.0.1:0?gro=maybe", "on or off" },
 		{ "udp://127.0.0.1:0?gro=on&gro=off", "twice" },

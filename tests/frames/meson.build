@@ -8,3 +8,6 @@ executable(
   kwargs: test_install,
 )
 executable('frames-model', 'gpu.c', 'test_model.c', dependencies: harness, kwargs: test_install)
+
+executable('frames-fanout', 'test_fanout.c', dependencies: harness, kwargs: test_install)
+executable('frames-file', 'test_file.c', dependencies: harness, kwargs: test_install)
