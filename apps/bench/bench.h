@@ -45,7 +45,7 @@ struct benchmark {
 };
 
 extern const struct benchmark udp_rx_benchmark, udp_tx_benchmark, echo_benchmark;
-extern const struct benchmark matmul_benchmark, daemon_benchmark;
+extern const struct benchmark matmul_benchmark, frames_benchmark, daemon_benchmark;
 extern const struct benchmark restart_benchmark, fairness_benchmark, mps_benchmark;
 
 /* The command line. settings.c describes the knobs. */
@@ -66,6 +66,9 @@ extern struct settings {
 	uint64_t clients;
 	uint64_t serve_blocks;
 	uint64_t max_side;
+	uint64_t feed;
+	uint64_t frame;
+	uint64_t trials;
 	uint64_t tenants;
 } settings;
 

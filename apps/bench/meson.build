@@ -3,6 +3,11 @@ bench_sources = files(
   'echo.c',
   'fairness.c',
   'flood.c',
+  'frames.c',
+  'frames_fed.c',
+  'frames_script.c',
+  'frames_send.c',
+  'frames_udp.c',
   'main.c',
   'matmul.c',
   'matmul_large.c',
@@ -29,15 +34,18 @@ bench_sources = files(
 bench_deps = [gpudx, matmul_client, jansson, threads, m]
 if nvcc.found()
   bench_sources += [files('../matmul/cublas.c', 'gemm.c', 'gpu.c')]
-  bench_sources += cuda_objects.process('echo.cu', 'flow.cu')
+  bench_sources += cuda_objects.process('echo.cu', 'flow.cu', 'frames_kernels.cu')
   bench_deps += cudart
 endif
+
+bench_scripts = get_option('libexecdir') / 'gpudx'
+install_data('frames_spead2.py', 'frames_torch.py', install_dir: bench_scripts)
 
 executable(
   'gpudx-bench',
   bench_sources,
+  c_args: '-DSCRIPT_FOLDER="@0@"'.format(bench_scripts),
   dependencies: bench_deps,
   install: true,
   install_rpath: program_rpath,
 )
-install_data('frames_torch.py', install_dir: get_option('libexecdir') / 'gpudx')

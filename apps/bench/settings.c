@@ -16,6 +16,8 @@ struct settings settings = {
 	.threads = 512,
 	.window = 4 * MiB,
 	.busy_poll = 1,
+	.frame = 8 * MiB,
+	.trials = 5,
 	.tenants = 1000,
 };
 
@@ -34,11 +36,15 @@ static const struct knob {
 	{ "slots", &settings.slots, 0, 1 << 22, "packets in a ring; 0: the default" },
 	{ "window", &settings.window, 64 * KiB, GiB,
 	  "udp-*: bytes sent but not yet checked, if the buffers hold them" },
-	{ "queues", &settings.queues, 0, MAX_FLOWS, "udp-rx/queues: how many; 0: by the CPUs" },
+	{ "queues", &settings.queues, 0, MAX_FLOWS, "udp-rx/queues, frames/torch; 0: by the CPUs" },
 	{ "busy_poll", &settings.busy_poll, 0, 1, "workers never sleep, given four CPUs or more" },
 	{ "clients", &settings.clients, 0, MAX_CLIENTS, "matmul/*x64: threads; 0: by the CPUs" },
 	{ "serve_blocks", &settings.serve_blocks, 0, 256, "matmul: the server's; 0: its default" },
 	{ "max_side", &settings.max_side, 0, 4096, "matmul: skip larger; 0: 1024 without a GPU" },
+	{ "feed", &settings.feed, 0, 16 * GiB,
+	  "frames: payload fed at once; 0: 4G, or 512M if pinned, or 32M without a GPU" },
+	{ "frame", &settings.frame, 64 * KiB, 64 * MiB, "frames: payload in a frame" },
+	{ "trials", &settings.trials, 1, 30, "frames: runs in the search for a loss-free rate" },
 	{ "tenants", &settings.tenants, 10, 10000,
 	  "daemon/tenants: compared with a tenth as many" },
 };

@@ -89,16 +89,6 @@ bool stream_wait_window(struct stream *stream, uint32_t end, uint32_t *limit)
 	return false;
 }
 
-static void lay_out(struct mmsghdr *messages, struct iovec *parts, unsigned count, uint8_t *buffer,
-		    size_t size)
-{
-	for (unsigned i = 0; i < count; i++) {
-		parts[i] = (struct iovec){ buffer + i * size, size };
-		messages[i] =
-			(struct mmsghdr){ .msg_hdr = { .msg_iov = &parts[i], .msg_iovlen = 1 } };
-	}
-}
-
 void *stream_write(void *arg)
 {
 	struct stream *stream = arg;
@@ -107,7 +97,7 @@ void *stream_write(void *arg)
 	struct mmsghdr messages[BATCH_MESSAGES];
 	struct iovec parts[BATCH_MESSAGES];
 
-	lay_out(messages, parts, stream->messages, stream->pool, stream->segments * size);
+	udp_lay_out(messages, parts, stream->messages, stream->pool, stream->segments * size);
 	while (stream_wait_window(stream, next + period, &limit)) {
 		for (uint32_t i = 0; i < period; i++, next++)
 			memcpy(stream->pool + i * size, &next, sizeof(next));
@@ -146,7 +136,7 @@ static void read_socket(struct stream *stream, bool every_byte)
 	struct mmsghdr messages[BATCH_MESSAGES];
 	struct iovec parts[BATCH_MESSAGES];
 
-	lay_out(messages, parts, batch, buffer, room);
+	udp_lay_out(messages, parts, batch, buffer, room);
 	while (!LOAD(stream->drained)) {
 		unsigned count = udp_poll(stream->read_fd, messages, batch);
 

@@ -63,6 +63,16 @@ uint64_t udp_buffer_bytes(void)
 	return (uint64_t)doubled / 2;
 }
 
+void udp_lay_out(struct mmsghdr *messages, struct iovec *parts, unsigned count, uint8_t *buffer,
+		 size_t size)
+{
+	for (unsigned i = 0; i < count; i++) {
+		parts[i] = (struct iovec){ buffer + i * size, size };
+		messages[i] =
+			(struct mmsghdr){ .msg_hdr = { .msg_iov = &parts[i], .msg_iovlen = 1 } };
+	}
+}
+
 void udp_send_all(int fd, struct mmsghdr *messages, unsigned count)
 {
 	for (unsigned sent = 0; sent < count;)

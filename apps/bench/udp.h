@@ -18,6 +18,10 @@ void udp_enable_gso(int fd, unsigned segment_size);
 /* The buffer that udp_open() gets. The kernel allows as much again for its overheads. */
 uint64_t udp_buffer_bytes(void);
 
+/* Gives each of `count` messages the next `size` bytes of `buffer`. */
+void udp_lay_out(struct mmsghdr *messages, struct iovec *parts, unsigned count, uint8_t *buffer,
+		 size_t size);
+
 /* Sends every message, or fails the case. */
 void udp_send_all(int fd, struct mmsghdr *messages, unsigned count);
 
