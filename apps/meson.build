@@ -1,3 +1,5 @@
+subdir('common')
+subdir('gpudx')
 subdir('matmul')
 subdir('bench')
 subdir('examples')

@@ -4,9 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "apps/common/usage.h"
 #include "commands.h"
 #include "fail.h"
 #include "protocol.h"
+
+const char program[] = "gpudx-matmul";
 
 static const char help[] =
 	"Usage: gpudx-matmul serve URL [OPTION...]\n"
@@ -62,95 +65,43 @@ static const struct option call_table[] = {
 static const struct option bare_table[] = { COMMON_OPTIONS };
 /* clang-format on */
 
-#define wrong_usage(...) exit_wrongly_used(matmul_fail(2, __VA_ARGS__))
-
-static _Noreturn void exit_wrongly_used(int status)
-{
-	fprintf(stderr, "gpudx-matmul: %s\nTry 'gpudx-matmul --help'.\n", matmul_last_error());
-	exit(status);
-}
-
-static double number(const char *name, double least, double most)
-{
-	char *end;
-	double value = strtod(optarg, &end);
-
-	if (end == optarg || *end || !(value >= least && value <= most))
-		wrong_usage("--%s takes a number from %g to %g, not '%s'", name, least, most,
-			    optarg);
-	return value;
-}
-
-static unsigned integer(const char *name, unsigned least, unsigned most)
-{
-	double value = number(name, least, most);
-
-	if (value != (unsigned)value)
-		wrong_usage("--%s takes a whole number, not '%s'", name, optarg);
-	return (unsigned)value;
-}
-
-static uint64_t memory_size(void)
-{
-	static const char units[] = "KMG";
-	char *end;
-	double bytes = strtod(optarg, &end);
-	const char *unit = *end ? strchr(units, *end) : NULL;
-
-	if (unit) {
-		bytes *= 1024 << 10 * (unit - units);
-		end += strcmp(end + 1, "iB") == 0 ? 3 : 1;
-	}
-	if (*end || !(bytes >= 0x1p20 && bytes <= 0x1p40))
-		wrong_usage("--memory takes a size from 1M to 1024G, not '%s'", optarg);
-	return (uint64_t)bytes;
-}
-
-/* Returns which of the names, a list that ends with NULL, was given. */
-static unsigned choice(const char *name, const char *const *names)
-{
-	for (unsigned i = 0; names[i]; i++)
-		if (strcmp(optarg, names[i]) == 0)
-			return i;
-	wrong_usage("there is no --%s '%s'", name, optarg);
-}
-
 static void parse(int argc, char **argv, const struct option *table, struct serve_options *s,
 		  struct call_options *c)
 {
 	for (int option; (option = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
 		switch (option) {
 		case 'P':
-			s->chunked =
-				choice("protocol", (const char *[]){ "native", "chunked", NULL });
+			s->chunked = one_of("--protocol", optarg,
+					    (const char *[]){ "native", "chunked", NULL });
 			break;
 		case 'D':
-			s->device =
-				choice("device", (const char *[]){ "auto", "gpu", "cpu", NULL });
+			s->device = one_of("--device", optarg,
+					   (const char *[]){ "auto", "gpu", "cpu", NULL });
 			break;
 		case 'M':
-			s->memory = memory_size();
+			s->memory = option_size("memory", 1024);
 			break;
 		case 'N':
-			s->blocks = integer("blocks", 1, 256);
+			s->blocks = (unsigned)option_integer("blocks", 1, 256);
 			break;
 		case 'E':
-			s->expiry_ns = (uint64_t)(1e9 * number("expiry", 0.1, 3600));
+			s->expiry_ns = (uint64_t)(1e9 * option_number("expiry", 0.1, 3600));
 			break;
 		case 'R':
-			s->reply_port = (uint16_t)integer("reply-port", 1, 65535);
+			s->reply_port = (uint16_t)option_integer("reply-port", 1, 65535);
 			break;
 		case 'A':
-			s->pace_ns = (uint64_t)(1e3 * number("pace", 10, 100000));
+			s->pace_ns = (uint64_t)(1e3 * option_number("pace", 10, 100000));
 			break;
 		case 'O':
 			c->out = optarg;
 			break;
 		case 'T':
-			c->client.deadline_ns = (uint64_t)(1e9 * number("timeout", 0.001, 86400));
+			c->client.deadline_ns =
+				(uint64_t)(1e9 * option_number("timeout", 0.001, 86400));
 			break;
 		case 'G':
-			c->client.datagram = integer("datagram", 304, 65507);
+			c->client.datagram = (unsigned)option_integer("datagram", 304, 65507);
 			break;
 		case 'B':
 			s->busy_poll = c->client.busy_poll = true;
@@ -164,12 +115,8 @@ static void parse(int argc, char **argv, const struct option *table, struct serv
 		case 'V':
 			puts("gpudx-matmul " GPUDX_VERSION);
 			exit(0);
-		case ':':
-			wrong_usage("%s needs a value", argv[optind - 1]);
 		default:
-			if (optopt && strncmp(argv[optind - 1], "--", 2) != 0)
-				wrong_usage("unknown option '-%c'", optopt);
-			wrong_usage("unknown option '%s'", argv[optind - 1]);
+			wrong_option(option, argv, table);
 		}
 	}
 }

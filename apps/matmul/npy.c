@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "apps/common/npy_header.h"
 #include "fail.h"
 #include "protocol.h"
 
@@ -250,12 +250,7 @@ void npy_convert(const struct npy *npy, float *to)
 
 void npy_header(uint32_t rows, uint32_t columns, char header[NPY_HEADER_BYTES])
 {
-	const char start[10] = { '\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, NPY_HEADER_BYTES - 10, 0 };
-	int length = snprintf(header + sizeof(start), NPY_HEADER_BYTES - sizeof(start),
-			      "{'descr': '<f4', 'fortran_order': False, 'shape': (%u, %u), }", rows,
-			      columns);
+	_Static_assert(NPY_HEADER_BYTES >= NPY_HEADER_ROOM(2), "the header fits");
 
-	memcpy(header, start, sizeof(start));
-	memset(header + sizeof(start) + length, ' ', NPY_HEADER_BYTES - sizeof(start) - length);
-	header[NPY_HEADER_BYTES - 1] = '\n';
+	npy_write_header(header, NPY_HEADER_BYTES, "<f4", (int64_t[]){ rows, columns }, 2);
 }

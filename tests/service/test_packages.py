@@ -40,7 +40,7 @@ def test_each_package_has_its_programs():
         return {path[8:] for path in contents(name) if re.fullmatch("usr/bin/.+", path)}
 
     assert programs("gpudxd") == {"gpudxd", "gpudxctl"}
-    assert programs("gpudx-tools") == {"gpudx-matmul", "gpudx-bench"}
+    assert programs("gpudx-tools") == {"gpudx", "gpudx-matmul", "gpudx-bench"}
     assert programs("libgpudx0") == programs("libgpudx-dev") == set()
     assert {"usr/share/gpudx/alerts.yml", "usr/share/gpudx/dashboard.json"} <= contents("gpudxd")
     conffiles = run("dpkg-deb", "--info", debs.path("gpudxd"), "conffiles").stdout
@@ -55,7 +55,9 @@ def test_a_program_builds_against_the_packages(root, tmp_path):
     assert built.returncode == 0, built.stderr
 
 
-@pytest.mark.parametrize("page", ["gpudxd.8", "gpudxctl.1", "gpudx-matmul.1", "gpudx-bench.1"])
+@pytest.mark.parametrize(
+    "page", ["gpudxd.8", "gpudxctl.1", "gpudx.1", "gpudx-matmul.1", "gpudx-bench.1"]
+)
 def test_a_manual_has_the_options_that_help_has(page, prefix):
     program, section = page.split(".")
     manual = (prefix / f"share/man/man{section}" / page).read_text().replace("\\-", "-")

@@ -1,0 +1,31 @@
+/* The rx queues that a command reads. */
+#ifndef GPUDX_INPUT_H
+#define GPUDX_INPUT_H
+
+#include "commands.h"
+
+struct inputs {
+	struct gpudx_tenant *tenant; /* NULL if all are files */
+	struct gpudx_queue *queues[MAX_INPUTS];
+	unsigned count;
+};
+
+bool is_live(const char *input);
+
+/* Of an input that is not live. */
+const char *path_of(const char *input);
+
+/* Close `inputs` even if this fails. */
+int inputs_open(struct inputs *inputs, const struct options *options);
+void inputs_close(struct inputs *inputs);
+
+/* Whether `path`, or "-" for stdout, is an open input. */
+bool is_being_read(const char *path);
+
+/* The sum over all queues. */
+struct gpudx_queue_stats inputs_stats(const struct inputs *inputs);
+
+/* Lists the flows of each capture that had several, and how to choose. */
+void inputs_say_flows(const struct inputs *inputs, const struct options *options);
+
+#endif

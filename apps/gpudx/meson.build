@@ -1,0 +1,16 @@
+executable(
+  'gpudx',
+  'array.c',
+  'download.c',
+  'input.c',
+  'main.c',
+  'progress.c',
+  'recv.c',
+  'send.c',
+  'sink.c',
+  'stop.c',
+  'summary.c',
+  dependencies: [gpudx, app_common, jansson, dl],
+  install: true,
+  install_rpath: program_rpath,
+)
