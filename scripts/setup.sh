@@ -13,6 +13,7 @@ build_packages=(
 	gcc g++ libc6-dev meson ninja-build pkg-config protobuf-c-compiler libprotobuf-c-dev
 	libuv1-dev libjansson-dev libmicrohttpd-dev libopenblas-dev libcmocka-dev libsystemd-dev
 	libinih-dev libpcap-dev python3-dev
+	libfftw3-dev libpng-dev
 )
 
 say() {

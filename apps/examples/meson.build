@@ -3,6 +3,21 @@ if nvcc.found()
   examples += {'echo': {'sources': cuda_objects.process('echo.cu'), 'dependencies': [gpudx, cudart]}}
 endif
 
+fftw = dependency('fftw3f', required: get_option('tests'))
+png = dependency('libpng', required: get_option('tests'))
+if fftw.found() and png.found()
+  sources = ['spectrometer/cpu.c', 'spectrometer/main.c', 'spectrometer/waterfall.c']
+  libraries = [gpudx, fftw, png, m]
+  if nvcc.found()
+    sources += cuda_objects.process('spectrometer/gpu.cu')
+    libraries += [cudart, cc.find_library('cufft', dirs: cuda_lib)]
+  endif
+  examples += {'spectrometer': {'sources': sources, 'dependencies': libraries}}
+endif
+if get_option('tests')
+  install_data('spectrometer/sky.py', install_dir: get_option('libexecdir') / 'gpudx-tests')
+endif
+
 foreach name, example : examples
   executable(
     'example-' + name,
