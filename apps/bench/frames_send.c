@@ -12,6 +12,7 @@
 
 #define LEAD_TRAINS 16 /* that one sender may be ahead of another */
 #define GENTLE_GBPS 2.0
+#define GENTLE_TRIES 5 /* each at half the rate of the last */
 #define BARE_MESSAGES 4
 #define BARE_ROOM (64 * KiB)
 
@@ -179,21 +180,31 @@ static double run_trial(struct trial *trial, const struct receiver *receiver, do
 	return reached;
 }
 
+/* Has every byte of one stream checked, which also warms the receiver up. Returns its packets. */
+static uint64_t check_gently(const struct signal *signal, uint32_t steps,
+			     const struct receiver *receiver)
+{
+	for (unsigned i = 0; i < GENTLE_TRIES; i++) {
+		struct trial trial = { .signal = signal, .steps = steps, .every_byte = true };
+
+		run_trial(&trial, receiver, GENTLE_GBPS / (1U << i), warm_up_ns());
+		if (trial.checked == trial.sent)
+			return trial.checked;
+	}
+	fail("a receiver loses packets even at %g Gb/s; is net.core.rmem_max too low?",
+	     GENTLE_GBPS / (1U << (GENTLE_TRIES - 1)));
+}
+
 double loss_free_rate(const struct signal *signal, uint32_t steps, uint64_t trial_ns,
 		      const struct receiver *receiver, uint64_t *checked)
 {
-	struct trial trial = { .signal = signal, .steps = steps, .every_byte = true };
 	double rate = INFINITY, passed = 0, failed = INFINITY, best = NAN;
 
-	/* This one also warms the receiver up. */
-	run_trial(&trial, receiver, GENTLE_GBPS, warm_up_ns());
-	*checked += trial.checked;
-
+	*checked += check_gently(signal, steps, receiver);
 	for (uint64_t i = 0; i < (passed ? 1 : 3) * settings.trials; i++) {
-		double reached;
+		struct trial trial = { .signal = signal, .steps = steps };
+		double reached = run_trial(&trial, receiver, rate, trial_ns);
 
-		trial = (struct trial){ .signal = signal, .steps = steps };
-		reached = run_trial(&trial, receiver, rate, trial_ns);
 		if (trial.checked == trial.sent) {
 			*checked += trial.checked;
 			best = fmax(best, rate_of(&trial, trial.sent, trial.end));

@@ -125,8 +125,10 @@ static void *take_heaps(void *arg)
 		const struct gpudx_frame *frame;
 		int r = gpudx_stream_next(host->stream, &frame, TRIAL_IDLE);
 
-		if (r == -ETIMEDOUT && sent)
+		if (r == -ENODATA)
 			return NULL;
+		if (r == -ETIMEDOUT && sent)
+			gpudx_stream_finish(host->stream, 0);
 		if (r == -ETIMEDOUT)
 			continue;
 		must_gpudx(r, "taking a frame");

@@ -1,5 +1,6 @@
 """The frames benchmark runs and checks its results. Speeds are never asserted."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-TINY = ["--seconds", "0.002", "--set", "repeats=1,trials=1,feed=1M,frame=256K,queues=2,ring=8M"]
+# So little is sent that the buffers hold it, however slow the receiver is.
+TINY = ["--seconds", "0.001", "--set", "repeats=1,trials=3,feed=1M,frame=256K,queues=2,ring=8M"]
 
 
 @pytest.mark.parametrize("path", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -23,6 +25,8 @@ def test_every_case_is_checked_and_stands_beside_its_floor(path):
     result = json.loads(done.stdout)
     listed = set(subprocess.check_output([*command, "--list"], text=True).split())
     skipped = {case for case in listed if path == "host" and "pinned" in case}
+    if not importlib.util.find_spec("spead2"):
+        skipped |= {case for case in listed if "spead2" in case}
     assert result["machine"]["memory"] == path
     assert {entry["case"] for entry in result["skipped"]} == skipped
     assert {row["case"] for row in result["rows"]} == listed - skipped
