@@ -11,7 +11,6 @@
 #include "client/file/name.h"
 #include "client/file/reader.h"
 #include "client/thread.h"
-#include "common/shm.h"
 
 #define SCHEME "file:"
 #define ALIGNMENT 16U
@@ -181,18 +180,21 @@ static int open_path(struct file *f, const char *path, struct error *error)
 
 static int make_ring(struct file *f, const struct gpudx_queue_options *o, struct error *error)
 {
-	autoclose int memfd = -1;
 	struct ring_geometry g;
+	void *memory;
 	int r = ring_plan(&g, RX, o->slots, o->max_packet, o->ring_bytes, error);
 
 	if (r < 0)
 		return r;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, f->bells) < 0)
 		return fail_errno(error, "cannot open a queue");
-	memfd = shm_create("gpudx-ring", g.size, error);
-	r = memfd < 0 ? memfd : shm_map(memfd, g.size, &f->memory, error);
-	if (r < 0)
-		return r;
+	/* The same pages as a memfd's, but `ulimit -f` does not limit them. */
+	memory = mmap(NULL, g.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (memory == MAP_FAILED)
+		return fail_errno(error, "cannot allocate the queue's ring");
+	madvise(memory, g.size, MADV_DONTFORK);
+	madvise(memory, g.size, MADV_HUGEPAGE);
+	f->memory = memory;
 	ring_init(&f->ring, &g, f->memory, &f->saved, f->bells[0]);
 	f->next = f->ring.tail;
 	f->reader.max_packet = (uint32_t)MIN(g.data_bytes, READER_MAX_PACKET);
