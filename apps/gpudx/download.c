@@ -13,6 +13,9 @@ static struct {
 	int (*describe)(int result, const char **ret);
 } cuda;
 
+static void *pinned;
+static size_t room;
+
 static int check(int result)
 {
 	const char *why = "unknown error";
@@ -48,15 +51,20 @@ static int load(int device)
 	return check(cuda.push_context(context));
 }
 
+void download_end(void)
+{
+	if (room)
+		cuda.free_pinned(pinned);
+	room = 0;
+}
+
 const void *download(const struct gpudx_frame *frame)
 {
-	static void *pinned;
-	static size_t room;
-
 	if (!(frame->flags & GPUDX_FRAME_ON_GPU))
 		return frame->data;
 	if (frame->bytes > room) {
-		if ((pinned ? check(cuda.free_pinned(pinned)) : load(frame->device)) < 0 ||
+		download_end();
+		if ((!cuda.describe && load(frame->device) < 0) ||
 		    check(cuda.allocate_pinned(&pinned, frame->bytes, 0)) < 0)
 			return NULL;
 		room = frame->bytes;

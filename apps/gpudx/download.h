@@ -6,4 +6,7 @@
 /* Returns a frame's data in host memory, valid until the next call; or NULL, having said why. */
 const void *download(const struct gpudx_frame *frame);
 
+/* Frees that memory. */
+void download_end(void);
+
 #endif

@@ -9,6 +9,7 @@
 #include <gpudx/sync.h>
 
 #include "array.h"
+#include "download.h"
 #include "input.h"
 #include "progress.h"
 #include "stop.h"
@@ -235,6 +236,7 @@ int command_recv(const struct options *options)
 
 	sink_close(&r.sink, true);
 	free(r.array.rows);
+	download_end();
 	gpudx_stream_close(r.stream);
 	inputs_close(&r.inputs);
 	return status;
