@@ -19,11 +19,11 @@ static const char kind_names[] = FORMATS(X) "auto";
 
 static const struct key common_keys[KEY_OWN] = {
 	[KEY_CHANNELS] = { "channels", .example = "up to 4096 ids, such as 0-7 or 1:3:5" },
-	[KEY_BITS] = { "bits", 1, SAMPLE_MAX_BITS },
+	[KEY_BITS] = { "bits", .min = 1, .max = SAMPLE_MAX_BITS },
 	[KEY_COMPLEX] = { "complex", .words = KEY_FLAG },
 	[KEY_CODING] = { "coding", .words = "signed|offset|unsigned|levels" },
 	[KEY_ORDER] = { "order", .words = "little|big" },
-	[KEY_SKIP] = { "skip", 0, MAX_SKIP },
+	[KEY_SKIP] = { "skip", .min = 0, .max = MAX_SKIP },
 };
 
 static size_t key_count(const struct format *format)

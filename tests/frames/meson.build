@@ -11,3 +11,13 @@ executable('frames-model', 'gpu.c', 'test_model.c', dependencies: harness, kwarg
 
 executable('frames-fanout', 'test_fanout.c', dependencies: harness, kwargs: test_install)
 executable('frames-file', 'test_file.c', dependencies: harness, kwargs: test_install)
+executable(
+  'frames-formats',
+  'test_formats.c',
+  'test_formats_rtp.c',
+  'test_formats_spead.c',
+  'test_formats_vdif.c',
+  'test_formats_vita49.c',
+  dependencies: [harness, frames],
+  kwargs: test_install,
+)

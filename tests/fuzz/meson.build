@@ -20,6 +20,7 @@ fuzz_targets = {
     'wraps': ['ftruncate64', 'getsockopt'],
     'c_args': ['-Dmain=daemon_main', '-Wno-missing-prototypes'],
   },
+  'formats': {'uses': frames},
   'native': fuzz_server,
   'npy': {'tests': ['../../apps/matmul/npy.c', '../../apps/matmul/fail.c'], 'uses': common},
   'ring': {

@@ -57,6 +57,58 @@ def capture():
     yield from (c.vdif(0, 48, legacy) * 3 for legacy in (False, True))
 
 
+def spead_packet(heap, size, offset, payload, pointers=()):
+    usual = {1: heap, 2: size, 3: offset, 4: len(payload)}
+    items = [1 << 63 | item << 48 | value for item, value in usual.items()] + list(pointers)
+    return struct.pack(f">II{len(items)}Q", 0x53040206, len(items), *items) + payload
+
+
+def spead_heaps(described, *immediates):
+    """`described` holds the items of a descriptor, which the first heap has ahead of its data."""
+    pointers, fields = [0x8014 << 48 | 0x1000], b""
+    for item, value in described.items():
+        pointers.append(item << 48 | len(fields))
+        fields += value
+    about = spead_packet(1, len(fields), 0, fields, pointers)
+    yield spead_packet(0, len(about) + 16, 0, about + bytes(16), [5 << 48, 1 << 60 | len(about)])
+    for i in range(2, 12):
+        marks = [1 << 63 | item << 48 | i // 2 * step for item, step in immediates]
+        yield spead_packet(i // 2, 16, i % 2 * 8, bytes(8), [1 << 60, *marks])
+
+
+def formats():
+    steps = range(12)
+    vdif = [struct.pack("<6I16x", i // 4, i % 4, 5, 1 << 26, 1 << 24 | 2, 0xACABFEED) for i in steps]
+    legacy = [struct.pack("<8x4I8x", 1 << 30 | i // 8, i % 8, 3, 7 << 26) for i in steps]
+    difi = [struct.pack(">I12xIQ12x", 0x18E0000A, 5, i * 10**6) for i in steps]
+    context = struct.pack(">I24xIQQ", 0x49E0000C, 0x208000, 4 * 10**6 << 20, 0xA00002CB << 32)
+    audio = [struct.pack(">HHII6x", 0x8060, i, i * 3, 9) for i in steps]
+    padded = [struct.pack(">HHII8x", 0xB1E0, i, i, 9) + bytes(i) + b"\1" for i in steps]
+    video = [
+        struct.pack(">HHII2x3H10x", 0x8060 | (i % 4 == 3) << 7, i, i // 4, 9, 10, i // 2 % 2, i % 2 * 4)
+        for i in range(20)
+    ]
+    numpy = {0x15: b"{'descr': '<i2', 'fortran_order': True, 'shape': (4, 2)}"}
+    packed = {0x13: b"i\0\x08", 0x12: (16).to_bytes(7, "big")}
+    declared = "custom,header=4,counter=0:u8,major=1:u8*256,extra=2:u8:0-1,match=3:u8=0,channel=2:u8"
+    for text, packets in [
+        ("vdif", vdif),
+        ("vdif,rate=8,channels=0:3-4", vdif),
+        ("auto", legacy),
+        ("vita49", [context, *difi]),
+        ("vita49,by=count,bits=16,coding=offset,order=little", difi),
+        ("rtp,bits=24", audio),
+        ("rtp,by=timestamp", padded),
+        ("rtp", video),
+        ("rtp,width=8,height=2,depth=10,pgroup=5,period=1", video),
+        ("spead,complex", spead_heaps(numpy)),
+        ("spead", spead_heaps(packed, (0x1600, 64), (0x4101, 0), (0x4103, 0))),
+        (declared, [bytes([i]) + bytes(9) for i in steps]),
+        ("custom,skip=2,header=26,counter=18:u64be,length=0:u16be*4,time=14:u32be", difi),
+    ]:
+        yield f"{text}\n".encode() + b"".join(struct.pack("<H", len(p)) + p for p in packets)
+
+
 def choices():
     """For the targets that read their input as a list of choices, where any bytes will do."""
     for i in range(64):

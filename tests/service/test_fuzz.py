@@ -15,6 +15,7 @@ RUNS = {
     "chunked": 200,
     "config": 5000,
     "control": 400,
+    "formats": 1500,
     "native": 400,
     "npy": 100_000,
     "ring": 5000,

@@ -19,18 +19,18 @@ enum {
 };
 
 static const struct key keys[KEYS] = {
-	[KEY_HEADER] = { "header", 1, UINT16_MAX },
+	[KEY_HEADER] = { "header", .min = 1, .max = UINT16_MAX },
 	[KEY_COUNTER] = { "counter", .example = FIELD },
 	[KEY_MAJOR] = { "major", .example = FIELD },
-	[KEY_PERIOD] = { "period", 1, INT64_MAX },
+	[KEY_PERIOD] = { "period", .min = 1, .max = INT64_MAX },
 	[KEY_CHANNEL] = { "channel", .example = FIELD ", of up to 32 bits" },
 	[KEY_TIME] = { "time", .example = FIELD },
 	[KEY_LENGTH] = { "length", .example = FIELD ", of up to 32 bits" },
-	[KEY_LENGTH_FROM] = { "length_from", 0, UINT16_MAX },
+	[KEY_LENGTH_FROM] = { "length_from", .min = 0, .max = UINT16_MAX },
 	[KEY_EXTRA] = { "extra",
 			.example = "up to 4 fields of up to 24 bits, such as 1:u8*4+2:u8" },
 	[KEY_MATCH] = { "match", .example = "up to 4 conditions, such as 0:u8:4-7=1+1:u8=0" },
-	[KEY_PAYLOAD] = { "payload", 1, MAX_CELL_BYTES },
+	[KEY_PAYLOAD] = { "payload", .min = 1, .max = MAX_CELL_BYTES },
 };
 
 static bool skip_word(const char **text, const char *word)

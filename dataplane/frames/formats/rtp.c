@@ -10,14 +10,14 @@ enum {
 
 static const struct key keys[RTP_KEYS] = {
 	[KEY_BY] = { "by", .words = "packet|timestamp|picture" },
-	[KEY_TYPE] = { "type", 0, 127 },
-	[KEY_SSRC] = { "ssrc", 0, UINT32_MAX, .hex = true },
-	[KEY_PAYLOAD] = { "payload", 1, LARGEST_PAYLOAD },
-	[KEY_WIDTH] = { "width", 1, 32767 },
-	[KEY_HEIGHT] = { "height", 1, 32768 },
-	[KEY_DEPTH] = { "depth", 8, 16 },
-	[KEY_PGROUP] = { "pgroup", 3, 15 },
-	[KEY_PERIOD] = { "period", 1, INT32_MAX },
+	[KEY_TYPE] = { "type", .min = 0, .max = 127 },
+	[KEY_SSRC] = { "ssrc", .min = 0, .max = UINT32_MAX, .hex = true },
+	[KEY_PAYLOAD] = { "payload", .min = 1, .max = LARGEST_PAYLOAD },
+	[KEY_WIDTH] = { "width", .min = 1, .max = 32767 },
+	[KEY_HEIGHT] = { "height", .min = 1, .max = 32768 },
+	[KEY_DEPTH] = { "depth", .min = 8, .max = 16 },
+	[KEY_PGROUP] = { "pgroup", .min = 3, .max = 15 },
+	[KEY_PERIOD] = { "period", .min = 1, .max = INT32_MAX },
 };
 
 static bool resembles(struct wire w)

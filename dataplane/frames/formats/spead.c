@@ -21,11 +21,11 @@ enum {
 };
 
 static const struct key keys[KEYS] = {
-	[KEY_ITEM] = { "item", FIRST_ITEM, LAST_ITEM, .hex = true },
-	[KEY_TIME] = { "time", SPEAD_HEAP_COUNTER, LAST_ITEM, .hex = true },
-	[KEY_PERIOD] = { "period", 1, INT64_MAX },
-	[KEY_CHANNEL] = { "channel", 0, LAST_ITEM, .hex = true },
-	[KEY_SUBCHANNEL] = { "subchannel", 0, LAST_ITEM, .hex = true },
+	[KEY_ITEM] = { "item", .min = FIRST_ITEM, .max = LAST_ITEM, .hex = true },
+	[KEY_TIME] = { "time", .min = SPEAD_HEAP_COUNTER, .max = LAST_ITEM, .hex = true },
+	[KEY_PERIOD] = { "period", .min = 1, .max = INT64_MAX },
+	[KEY_CHANNEL] = { "channel", .min = 0, .max = LAST_ITEM, .hex = true },
+	[KEY_SUBCHANNEL] = { "subchannel", .min = 0, .max = LAST_ITEM, .hex = true },
 };
 
 /* One heap among the held packets. */

@@ -140,7 +140,7 @@ static enum verdict judge(const struct parser *parser, struct heap *heap, struct
 {
 	const struct spead_parser *d = &parser->spead;
 	struct spead_packet p;
-	struct extent item;
+	struct extent item = { 0 };
 
 	pointers_sort(&heap->pointers);
 	spead_clear(&p);

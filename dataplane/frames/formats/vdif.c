@@ -12,7 +12,7 @@ enum {
 };
 
 static const struct key keys[KEYS] = {
-	[KEY_RATE] = { "rate", 1, VDIF_FRAME + 1 },
+	[KEY_RATE] = { "rate", .min = 1, .max = VDIF_FRAME + 1 },
 };
 
 static uint32_t header_bytes(const uint8_t *frame)

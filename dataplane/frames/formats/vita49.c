@@ -35,8 +35,8 @@ enum {
 };
 
 static const struct key keys[KEYS] = {
-	[KEY_RATE] = { "rate", 1, PS_PER_SECOND },
-	[KEY_PERIOD] = { "period", 1, INT64_MAX },
+	[KEY_RATE] = { "rate", .min = 1, .max = PS_PER_SECOND },
+	[KEY_PERIOD] = { "period", .min = 1, .max = INT64_MAX },
 	[KEY_BY] = { "by", .words = "time|count" },
 };
 
