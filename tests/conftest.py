@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import shutil
 import signal
 import socket
@@ -111,6 +112,21 @@ def cuda_model(prefix):
     """Added to a program's environment, this gives it the model's GPUs, which run on the CPU."""
     folders = [str(prefix / "libexec/gpudx-tests/cuda-model"), os.environ.get("LD_LIBRARY_PATH")]
     return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+
+@pytest.fixture
+def run_cmocka(capfd):
+    """Runs a cmocka program, which must pass. If it skips a test, so does the caller."""
+
+    def run(*command, timeout=120):
+        # The output is not captured here, so that pytest shows it even after a timeout.
+        assert subprocess.run(command, stdin=subprocess.DEVNULL, timeout=timeout).returncode == 0
+        output = "".join(capfd.readouterr())
+        print(output)
+        if skipped := set(re.findall(r"^\[  SKIPPED \] (\w+)$", output, re.MULTILINE)):
+            pytest.skip(f"the rest passed, but this host cannot run {', '.join(sorted(skipped))}")
+
+    return run
 
 
 @pytest.fixture
