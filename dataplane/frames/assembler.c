@@ -82,8 +82,7 @@ static int64_t find_start(struct assembler *a, const struct layout *layout,
 	for (size_t i = 0; i < lesson->count; i++) {
 		const struct held *packet = &lesson->packets[i];
 
-		sightings[count] = format_parse(a->parser, packet->data, packet->size);
-		/* Of the special ones, only the format knows where they are. */
+		sightings[count] = format_glimpse(a->format, packet->data, packet->size);
 		count += sightings[count].verdict == VERDICT_DATA;
 	}
 	return count ? timeline_start(&a->timeline, sightings, count) : 0;

@@ -284,6 +284,19 @@ void format_special(struct format *format, const uint8_t *packet, uint32_t size,
 	}
 }
 
+struct sighting format_glimpse(const struct format *format, const uint8_t *packet, uint32_t size)
+{
+	const struct parser *parser = &format->parser;
+	struct sighting sighting = parse_within(parser, packet, size, size);
+	uint32_t rest = size - parser->skip;
+
+	if (sighting.verdict == VERDICT_SPECIAL &&
+	    format->kind->glimpse(parser, (struct wire){ packet + parser->skip, rest, rest },
+				  &sighting))
+		sighting.verdict = VERDICT_DATA;
+	return sighting;
+}
+
 struct stamp format_stamp(const struct format *format, const struct sighting *sighting,
 			  int64_t steps)
 {

@@ -52,6 +52,12 @@ int format_learn(struct format *format, const struct lesson *lesson, struct erro
 void format_special(struct format *format, const uint8_t *packet, uint32_t size,
 		    struct sighting *sighting, struct gathered *gathered);
 
+/*
+ * Changes nothing, unlike format_special(). VERDICT_DATA means that the packet shows a step of data:
+ * only `counter` and `sender` are sure then.
+ */
+struct sighting format_glimpse(const struct format *format, const uint8_t *packet, uint32_t size);
+
 /* The time of the step that lies `steps` after a data packet's; before it, if negative. */
 struct stamp format_stamp(const struct format *format, const struct sighting *sighting,
 			  int64_t steps);

@@ -46,9 +46,10 @@ struct kind {
 	bool (*resembles)(struct wire packet);
 	int (*check_keys)(const struct format *format, struct error *error);
 	int (*learn_again)(struct format *format, struct study *study);
-	/* For a packet that is still VERDICT_SPECIAL when all of it can be read. */
+	/* Both for a packet that is still VERDICT_SPECIAL when all of it can be read. */
 	enum verdict (*gather)(struct format *format, struct wire packet, struct sighting *sighting,
 			       struct gathered *gathered);
+	bool (*glimpse)(const struct parser *parser, struct wire packet, struct sighting *sighting);
 	void (*free_state)(void *state);
 };
 

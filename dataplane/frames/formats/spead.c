@@ -456,6 +456,14 @@ static int learn(struct format *format, struct study *study)
 	return r;
 }
 
+static bool glimpse(const struct parser *parser, struct wire packet, struct sighting *sighting)
+{
+	struct spead_packet p;
+
+	return spead_read(&parser->spead, packet, &p) == VERDICT_DATA &&
+	       p.item_offset != SPEAD_ABSENT && spead_locate(&parser->spead, &p, sighting);
+}
+
 const struct kind spead_kind = {
 	.name = "spead",
 	.title = "SPEAD",
@@ -465,5 +473,6 @@ const struct kind spead_kind = {
 	.stamp = counter_stamp,
 	.resembles = resembles,
 	.gather = spead_gather,
+	.glimpse = glimpse,
 	.free_state = spead_free_heaps,
 };
