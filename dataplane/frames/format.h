@@ -18,9 +18,9 @@ struct held {
 struct lesson {
 	const struct held *packets; /* in order of arrival, with junk, losses and duplicates */
 	size_t count;
-	bool last_chance;  /* no more will be held: decide, or name the key that is missing */
-	bool need_coding;  /* samples are to be converted */
-	uint64_t newest;   /* when learning again: the highest counter that was placed */
+	bool last_chance; /* no more will be held: decide, or name the key that is missing */
+	bool need_coding; /* samples are to be converted */
+	uint64_t newest;  /* when learning again: the highest counter that was placed */
 };
 
 /* Data that format_special() has put together from earlier packets and this one. */
@@ -39,12 +39,14 @@ struct format;
 int format_new(const char *text, struct format **ret, struct error *error);
 void format_free(struct format *format);
 
-/* For format_parse(), once format_learn() has returned 1. It changes only in the two calls below. */
+/* For format_parse(), once format_learn() has returned 1. It changes only in the two calls below.
+ */
 const struct parser *format_parser(const struct format *format);
 
 /*
- * Returns 1 once the geometry is known, 0 if it needs more packets, or -EINVAL, saying what the data
- * looks like or which key is missing. Learning again keeps the geometry, and counters go on evenly.
+ * Returns 1 once the geometry is known, 0 if it needs more packets, or -EINVAL, saying what the
+ * data looks like or which key is missing. Learning again keeps the geometry, and counters go on
+ * evenly.
  */
 int format_learn(struct format *format, const struct lesson *lesson, struct error *error);
 
@@ -53,8 +55,8 @@ void format_special(struct format *format, const uint8_t *packet, uint32_t size,
 		    struct sighting *sighting, struct gathered *gathered);
 
 /*
- * Changes nothing, unlike format_special(). VERDICT_DATA means that the packet shows a step of data:
- * only `counter` and `sender` are sure then.
+ * Changes nothing, unlike format_special(). VERDICT_DATA means that the packet shows a step of
+ * data: only `counter` and `sender` are sure then.
  */
 struct sighting format_glimpse(const struct format *format, const uint8_t *packet, uint32_t size);
 

@@ -55,7 +55,8 @@ void put_le(uint8_t *to, size_t bytes, uint64_t value)
 
 int try_format(const char *text, unsigned flags)
 {
-	struct lesson lesson = { packets, packet_count, flags & LAST_CHANCE, flags & NEED_CODING, 0 };
+	struct lesson lesson = { packets, packet_count, flags & LAST_CHANCE, flags & NEED_CODING,
+				 0 };
 	int r;
 
 	format_free(format);
@@ -124,7 +125,8 @@ TEST(bad_keys_say_what_is_accepted)
 
 TEST(case_and_spaces_do_not_matter)
 {
-	assert_int_equal(try_format("\xef\xbb\xbf VDIF , Rate = 16e2 ,Complex, order=BIG,\r\n", 0), 0);
+	assert_int_equal(try_format("\xef\xbb\xbf VDIF , Rate = 16e2 ,Complex, order=BIG,\r\n", 0),
+			 0);
 	assert_string_equal(format_describe(format), "vdif,rate=1600,complex=yes,order=big");
 }
 
@@ -173,13 +175,15 @@ TEST(chdr_in_both_byte_orders)
 
 		forget_packets();
 		for (unsigned i = 0; i < 16; i++)
-			add_chdr(big, i < 2 ? 7 : 6, i == 5 ? 2 : 0, (65533 + i / 2) % 65536, 2 + i % 2);
+			add_chdr(big, i < 2 ? 7 : 6, i == 5 ? 2 : 0, (65533 + i / 2) % 65536,
+				 2 + i % 2);
 		add_chdr(big, 4, 0, 9, 2);
 		g = learned(big ? CHDR_BIG : CHDR_LITTLE, NEED_CODING);
 		assert_true(g->period == 1 && g->counter_bits == 16 && g->cell_bytes == 400);
 		assert_true(g->channels == 2 && g->first_channel == 2 && g->shape[0] == 100);
 		assert_true(g->is_complex && g->coding.big_endian == big);
-		assert_true(sight(1).start == 16 && sight(1).counter == 65533 && sight(1).channel == 1);
+		assert_true(sight(1).start == 16 && sight(1).counter == 65533 &&
+			    sight(1).channel == 1);
 		assert_true(sight(5).start == 24 && sight(5).size == 400);
 		assert_true(sight(6).start == 8 && sight(6).counter == 0);
 		assert_int_equal(sight_last().verdict, VERDICT_IGNORED);
@@ -206,7 +210,8 @@ TEST(ecpri_with_uneven_channels)
 	g = learned(ECPRI, 0);
 	assert_true(g->channels == 3 && !g->channel_stride && g->counter_bits == 8);
 	for (unsigned i = 0; i < 15; i++)
-		assert_true(sight(i).channel == i % 3 && sight(i).start == 8 && sight(i).size == 24);
+		assert_true(sight(i).channel == i % 3 && sight(i).start == 8 &&
+			    sight(i).size == 24);
 	assert_int_equal(sight(15).verdict, VERDICT_UNKNOWN_CHANNEL);
 	assert_int_equal(sight(16).verdict, VERDICT_IGNORED);
 	assert_int_equal(sight(17).verdict, VERDICT_MALFORMED);

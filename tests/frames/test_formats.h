@@ -4,7 +4,10 @@
 #include "dataplane/frames/format.h"
 #include "tests/harness/check.h"
 
-enum { LAST_CHANCE = 1, NEED_CODING = 2 };
+enum {
+	LAST_CHANCE = 1,
+	NEED_CODING = 2
+};
 
 extern struct format *format;
 extern struct held packets[];

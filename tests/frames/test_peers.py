@@ -1,13 +1,12 @@
 """What baseband and spead2 write decodes to what they read, and spead2 takes what we replay."""
 
-import json
 import socket
 import struct
-import subprocess
 
 import numpy as np
 import pytest
 from capture_files import ipv4, pcap, udp
+from cli import gpudx, recv
 
 FRAME_SAMPLES = 2000
 HEAPS = 5
@@ -15,10 +14,8 @@ HEAPS = 5
 
 def receive(path, *options):
     out = path.with_suffix(".npy")
-    command = ["gpudx", "recv", f"file:{path}", "--json", "--out", out, *options]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 0, result.stderr
-    return np.load(out), json.loads(result.stdout)
+    report = recv(f"file:{path}", "--out", out, *options)
+    return np.load(out), report
 
 
 @pytest.fixture(scope="module")
@@ -168,8 +165,7 @@ def test_spead2_receives_a_replay(spead2, tmp_path, daemon):
             udp_socket.bind(("127.0.0.1", 0))
             reader.add_udp_reader(udp_socket)
             url = f"udp://127.0.0.1:{udp_socket.getsockname()[1]}"
-        command = ["gpudx", "send", tmp_path / "a.pcap", url, "--format", "spead"]
-        subprocess.run(command, env=daemon.env, check=True, timeout=60)
+        gpudx("send", tmp_path / "a.pcap", url, "--format", "spead", env=daemon.env)
 
     expected = read_spead(spead2, lambda reader: reader.add_buffer_reader(wire))
     assert len(expected) == HEAPS

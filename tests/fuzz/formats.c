@@ -56,6 +56,7 @@ static struct sighting check_packet(struct format *format, const struct held *pa
 	struct sighting s = format_parse(parser, header, packet->size);
 	struct gathered gathered = { 0 };
 
+	format_glimpse(format, packet->data, packet->size);
 	if (s.verdict == VERDICT_SPECIAL)
 		format_special(format, packet->data, packet->size, &s, &gathered);
 	REQUIRE(s.verdict != VERDICT_SPECIAL);

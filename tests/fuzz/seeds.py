@@ -78,19 +78,25 @@ def spead_heaps(described, *immediates):
 
 def formats():
     steps = range(12)
-    vdif = [struct.pack("<6I16x", i // 4, i % 4, 5, 1 << 26, 1 << 24 | 2, 0xACABFEED) for i in steps]
+    vdif = [
+        struct.pack("<6I16x", i // 4, i % 4, 5, 1 << 26, 1 << 24 | 2, 0xACABFEED) for i in steps
+    ]
     legacy = [struct.pack("<8x4I8x", 1 << 30 | i // 8, i % 8, 3, 7 << 26) for i in steps]
     difi = [struct.pack(">I12xIQ12x", 0x18E0000A, 5, i * 10**6) for i in steps]
     context = struct.pack(">I24xIQQ", 0x49E0000C, 0x208000, 4 * 10**6 << 20, 0xA00002CB << 32)
     audio = [struct.pack(">HHII6x", 0x8060, i, i * 3, 9) for i in steps]
     padded = [struct.pack(">HHII8x", 0xB1E0, i, i, 9) + bytes(i) + b"\1" for i in steps]
     video = [
-        struct.pack(">HHII2x3H10x", 0x8060 | (i % 4 == 3) << 7, i, i // 4, 9, 10, i // 2 % 2, i % 2 * 4)
+        struct.pack(
+            ">HHII2x3H10x", 0x8060 | (i % 4 == 3) << 7, i, i // 4, 9, 10, i // 2 % 2, i % 2 * 4
+        )
         for i in range(20)
     ]
     numpy = {0x15: b"{'descr': '<i2', 'fortran_order': True, 'shape': (4, 2)}"}
     packed = {0x13: b"i\0\x08", 0x12: (16).to_bytes(7, "big")}
-    declared = "custom,header=4,counter=0:u8,major=1:u8*256,extra=2:u8:0-1,match=3:u8=0,channel=2:u8"
+    declared = (
+        "custom,header=4,counter=0:u8,major=1:u8*256,extra=2:u8:0-1,match=3:u8=0,channel=2:u8"
+    )
     for text, packets in [
         ("vdif", vdif),
         ("vdif,rate=8,channels=0:3-4", vdif),
