@@ -257,5 +257,8 @@ void queue_end(struct gpudx_queue *q, int code)
 
 void gpudx_queue_stop(struct gpudx_queue *q)
 {
+	/* A file is read to its end long before its packets are taken. */
+	if (q->file)
+		__atomic_store_n(&q->ring.header->status, ECANCELED, __ATOMIC_SEQ_CST);
 	end_waits(q, ECANCELED);
 }

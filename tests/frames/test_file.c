@@ -130,6 +130,20 @@ TEST(stopping_and_closing_end_the_reader_wherever_it_waits)
 	assert_int_equal(holdings_of(getpid()), held);
 }
 
+TEST(stopping_works_after_the_reader_has_ended)
+{
+	struct gpudx_packet packet;
+	struct gpudx_queue *q;
+
+	write_frames(3);
+	q = open_rx(url, NULL);
+	assert_int_equal(
+		poll(&(struct pollfd){ gpudx_queue_fd(q), POLLRDHUP, 0 }, 1, PATIENCE / GPUDX_MS),
+		1);
+	gpudx_queue_stop(q);
+	assert_fails(gpudx_recv(q, &packet, 1, PATIENCE), ECANCELED, "stopped");
+}
+
 TEST(it_outlives_the_daemon)
 {
 	struct gpudx_queue *q, *udp = open_rx(ANY_PORT, NULL);
@@ -189,6 +203,7 @@ int main(int argc, char **argv)
 		file_test(a_full_ring_pushes_back_and_spares_loans),
 		file_test(a_pipe_is_passed_on_as_it_comes),
 		file_test(stopping_and_closing_end_the_reader_wherever_it_waits),
+		file_test(stopping_works_after_the_reader_has_ended),
 		file_test(it_outlives_the_daemon),
 		file_test(what_a_file_cannot_do_is_refused),
 		file_test(a_kernel_can_read_it),

@@ -277,7 +277,8 @@ def test_wrong_paths(tmp_path):
 
 STANDARD_INPUT = """
 import ctypes, sys
-lib, queue, packets = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p(), ctypes.create_string_buffer(1 << 16)
+lib, queue = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+packets = ctypes.create_string_buffer(1 << 16)
 assert lib.gpudx_rx_open(None, b"file:/dev/stdin", None, ctypes.byref(queue)) == 0
 total = 0
 while (count := lib.gpudx_recv(queue, packets, 1024, ctypes.c_uint64(20 * 10**9))) > 0:
