@@ -135,6 +135,9 @@ TEST(the_first_taker_may_be_killed)
 	int ready[2];
 	pid_t child;
 
+	/* ThreadSanitizer lets a child start threads only if its parent had none. */
+	gpudx_disconnect(tenant);
+	tenant = NULL;
 	assert_errno_ok(pipe(ready));
 	child = fork();
 	assert_errno_ok(child);
