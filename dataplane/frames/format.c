@@ -62,14 +62,14 @@ static bool read_channels(struct format *format, const char *text)
 		if (!keys_number(&text, UINT32_MAX, &first))
 			return false;
 		last = first;
-		if (*text == '-' &&
-		    (text++, !keys_number(&text, UINT32_MAX, &last) || last < first))
+		if (keys_skip(&text, "-") &&
+		    (!keys_number(&text, UINT32_MAX, &last) || last < first))
 			return false;
 		for (uint64_t id = first; id <= last; id++)
 			if (!add_channel(format, (uint32_t)id))
 				return false;
-	} while (*text++ == ':');
-	return !text[-1];
+	} while (keys_skip(&text, ":"));
+	return !*text;
 }
 
 /* Lowers the case, and drops a byte order mark and all spaces that do not split a word. */

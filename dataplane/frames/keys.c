@@ -11,6 +11,15 @@ char *keys_next(char **text, char separator)
 	return strsep(text, (char[]){ separator, '\0' });
 }
 
+bool keys_skip(const char **text, const char *word)
+{
+	bool there = strncmp(*text, word, strlen(word)) == 0;
+
+	if (there)
+		*text += strlen(word);
+	return there;
+}
+
 bool keys_number(const char **text, uint64_t max, uint64_t *ret)
 {
 	char *end;
@@ -57,7 +66,7 @@ static bool read_number(const struct key *key, const char *text, uint64_t *ret)
 
 	if (!keys_number(&text, key->max, ret))
 		return false;
-	if (*text == 'e' && (text++, !keys_number(&text, 19, &exponent)))
+	if (keys_skip(&text, "e") && !keys_number(&text, 19, &exponent))
 		return false;
 	for (; exponent; exponent--)
 		if (__builtin_mul_overflow(*ret, 10, ret))

@@ -27,6 +27,9 @@ struct value {
 /* Cuts `*text` at the next `separator`, and returns the piece before it; NULL after the last. */
 char *keys_next(char **text, char separator);
 
+/* Moves past `word` if the text starts with it. */
+bool keys_skip(const char **text, const char *word);
+
 /* Reads a decimal or 0x number, and moves past it. */
 bool keys_number(const char **text, uint64_t max, uint64_t *ret);
 

@@ -103,7 +103,7 @@ TEST(meerkat_goes_by_timestamp_engine_and_frequency)
 	for (uint32_t i = 0; i < 32; i++)
 		add_piece(i / 2 * UINT64_C(7919) % 1000, 128, i % 2 * 64, 64,
 			  ITEMS(IMMEDIATE(0x1600, 500 + i / 8 * 4096), IMMEDIATE(0x4101, i / 4 % 2),
-				IMMEDIATE(0x4103, i / 2 % 2 * 256), DIRECT(0x4300, 0)));
+				IMMEDIATE(0x4103, i / 2 % 2 << 8), DIRECT(0x4300, 0)));
 	g = learned("spead,bits=8,complex", NEED_CODING);
 	assert_true(g->period == 4096 && g->grain == 64 && g->one_grain_packets);
 	assert_true(g->channels == 4 && g->channel_ids[3] == 0x10100 && g->shape[0] == 64);

@@ -33,35 +33,26 @@ static const struct key keys[KEYS] = {
 	[KEY_PAYLOAD] = { "payload", .min = 1, .max = MAX_CELL_BYTES },
 };
 
-static bool skip_word(const char **text, const char *word)
-{
-	bool there = strncmp(*text, word, strlen(word)) == 0;
-
-	if (there)
-		*text += strlen(word);
-	return there;
-}
-
 /* OFFSET:uWIDTH{be|le}[:LOW[-HIGH]][*SCALE] */
 static bool read_field(const char **text, uint32_t max_bits, struct custom_field *field)
 {
 	uint64_t offset, width, low = 0, high, scale = 1;
 
-	if (!keys_number(text, UINT16_MAX, &offset) || !skip_word(text, ":u") ||
+	if (!keys_number(text, UINT16_MAX, &offset) || !keys_skip(text, ":u") ||
 	    !keys_number(text, 64, &width) || !width || width % 8)
 		return false;
-	field->big_endian = skip_word(text, "be");
-	if (!field->big_endian && !skip_word(text, "le") && width > 8)
+	field->big_endian = keys_skip(text, "be");
+	if (!field->big_endian && !keys_skip(text, "le") && width > 8)
 		return false;
 	high = width - 1;
-	if (skip_word(text, ":")) {
+	if (keys_skip(text, ":")) {
 		if (!keys_number(text, width - 1, &low))
 			return false;
 		high = low;
-		if (skip_word(text, "-") && (!keys_number(text, width - 1, &high) || high < low))
+		if (keys_skip(text, "-") && (!keys_number(text, width - 1, &high) || high < low))
 			return false;
 	}
-	if (skip_word(text, "*") && (!keys_number(text, UINT32_MAX, &scale) || !scale))
+	if (keys_skip(text, "*") && (!keys_number(text, UINT32_MAX, &scale) || !scale))
 		return false;
 	field->offset = (uint16_t)offset;
 	field->bytes = (uint8_t)(width / 8);
@@ -93,7 +84,7 @@ static int read_terms(const struct value *value, const struct terms *terms, uint
 		if (!read_field(&text, terms->max_bits, field))
 			return keys_refuse(value, error);
 		if (terms->wanted &&
-		    (!skip_word(&text, "=") ||
+		    (!keys_skip(&text, "=") ||
 		     !keys_number(&text, low_bits(UINT64_MAX, field->bits), &terms->wanted[count])))
 			return keys_refuse(value, error);
 		end = field->offset + field->bytes;
@@ -102,7 +93,7 @@ static int read_terms(const struct value *value, const struct terms *terms, uint
 				    "the field '%s' ends at byte %u, past the header's first %u",
 				    value->key->name, end, MIN(header_bytes, MAX_FIELD_END));
 		count++;
-	} while (terms->count && count < CUSTOM_TERMS && skip_word(&text, "+"));
+	} while (terms->count && count < CUSTOM_TERMS && keys_skip(&text, "+"));
 	if (terms->count)
 		*terms->count = count;
 	return *text ? keys_refuse(value, error) : 0;

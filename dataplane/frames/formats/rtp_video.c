@@ -1,7 +1,7 @@
 #include "dataplane/frames/formats/rtp_video.h"
 
 #define CLOCK_HERTZ 90000
-#define LONE_PICTURE_PERIOD 1501 /* no rate is faster than about 60 Hz without saying so */
+#define LONE_PICTURE_PERIOD 1501 /* 59.94 Hz, for a file of one picture */
 #define ROW_GAP 64               /* a row number further above all others is wild */
 #define WHOLE_ROW_SHIFT 15       /* leaves only pixel 0 for a segment to start at */
 

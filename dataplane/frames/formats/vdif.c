@@ -238,7 +238,7 @@ static int learn_again(struct format *format, struct study *study)
 		return 1;
 	if (study->count < 2 && !study->last_chance)
 		return 0;
-	if (study->newest && !v->open) {
+	if (study->newest && v->rate && (!v->open || reached < 0)) {
 		int64_t seconds = divide_down(reached, v->rate);
 
 		v->second += (uint32_t)seconds;
