@@ -67,8 +67,11 @@ static struct pause take_on_gpu(struct gpudx_stream *stream, struct source *s, b
 	while (pause.why == BUSY && s->taken < end && singly < TURN_PACKETS) {
 		enum surveyed surveyed = surveys_take(stream, s, patient, &until);
 
-		if (surveyed == SURVEY_RUNNING)
+		if (surveyed == SURVEY_RUNNING) {
+			/* It may finish before the caller looks whether the GPU is busy. */
+			stream->wake = MIN(stream->wake, stream->pumped + NAP);
 			break;
+		}
 		if (surveyed == SURVEY_TAKEN)
 			continue;
 		/* A group that only lacks frames is still a group when they are back. */

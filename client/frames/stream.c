@@ -4,7 +4,6 @@
 #include <poll.h>
 
 #define SPIN 50000U      /* ns without progress before a wait sleeps */
-#define NAP 50000U       /* ns: nothing wakes a sleeper when the GPU has finished */
 #define PUMP_EVERY 5000U /* ns: how often the GPU is given more, even with frames in line */
 
 static bool enter(const struct gpudx_stream *stream)

@@ -4,6 +4,7 @@
 #include "client/frames/source.h"
 
 #define MAX_SOURCES 64
+#define NAP 50000U /* ns: nothing wakes a sleeper when the GPU has finished */
 #define SURVEYS 6
 
 /* A batch of one source's packets that the GPU is parsing, or has parsed. */
