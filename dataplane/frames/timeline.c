@@ -135,6 +135,20 @@ static void dismiss(struct timeline *t)
 	drop_strays(t);
 }
 
+/* A run may span many windows. In order, none of it falls behind while the rest is placed. */
+static void sort_strays(struct timeline *t)
+{
+	for (uint32_t i = 1; i < t->count; i++) {
+		struct piece piece = t->strays[i], *at = &t->strays[i];
+
+		for (; at > t->strays && steps_between(t->window.geometry, at[-1].sighting.counter,
+						       piece.sighting.counter) < 0;
+		     at--)
+			at[0] = at[-1];
+		*at = piece;
+	}
+}
+
 static void adopt(struct timeline *t)
 {
 	struct window *w = &t->window;
@@ -143,6 +157,7 @@ static void adopt(struct timeline *t)
 	int64_t longest = MAX_GAP / ((int64_t)w->grid.channels * packets_in_cell(w->geometry));
 	struct sighting sightings[MAX_STRAYS];
 
+	sort_strays(t);
 	t->adopted = t->count;
 	if (first->sender == t->anchor.sender && leap > 0 &&
 	    leap <= MAX(longest, 2 * window_steps(w)))
