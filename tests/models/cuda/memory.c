@@ -24,14 +24,31 @@ struct object *find_pinned(const void *host)
 	return o ? o : find(PINNED, (uintptr_t)host);
 }
 
+/* Mapped privately wherever junk is needed, so that memory costs nothing until it is touched. */
+static int junk_file(void)
+{
+	static int fd = -1;
+	char page[4096];
+
+	if (fd < 0) {
+		fd = memfd_create("junk", MFD_CLOEXEC);
+		memset(page, POISON, sizeof(page));
+		for (size_t done = 0; done < GRANULE; done += sizeof(page))
+			REQUIRE(write(fd, page, sizeof(page)) == sizeof(page));
+	}
+	return fd;
+}
+
 /* Junk, as near to a page that faults as its alignment allows. */
 static char *allocate(size_t size)
 {
 	size_t pages = round_up(size, PAGE);
 	char *start = reserve(NULL, pages + PAGE);
 
-	REQUIRE(depth && size && mprotect(start, pages, PROT_READ | PROT_WRITE) == 0);
-	memset(start, POISON, pages);
+	REQUIRE(depth && size);
+	for (size_t at = 0; at < pages; at += GRANULE)
+		REQUIRE(mmap(start + at, MIN(pages - at, GRANULE), PROT_READ | PROT_WRITE,
+			     MAP_PRIVATE | MAP_FIXED, junk_file(), 0) == start + at);
 	return start + pages - round_up(size, ALIGNMENT);
 }
 
