@@ -21,3 +21,24 @@ executable(
   dependencies: [harness, frames],
   kwargs: test_install,
 )
+trials = declare_dependency(
+  link_with: static_library(
+    'trials',
+    'decoder.c',
+    'gpu.c',
+    'oracle.c',
+    'script.c',
+    'trial.c',
+    'wire.c',
+    dependencies: harness,
+  ),
+  dependencies: [harness, m],
+)
+foreach name : ['assembly', 'assembly_live', 'assembly_rtp']
+  executable(
+    'frames-' + name.replace('_', '-'),
+    'test_@0@.c'.format(name),
+    dependencies: trials,
+    kwargs: test_install,
+  )
+endforeach
