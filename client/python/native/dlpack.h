@@ -12,7 +12,8 @@ enum {
 	DL_UINT = 1,
 	DL_FLOAT = 2,
 	DL_BFLOAT = 4,
-	DL_COMPLEX = 5
+	DL_COMPLEX = 5,
+	DL_BOOL = 6
 };
 enum {
 	DL_IS_COPIED = 1 << 1

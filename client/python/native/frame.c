@@ -28,18 +28,19 @@ struct frame {
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "a buffer shares the frame's shape");
 
 static const struct element elements[] = {
-	{ "|u1", "B", DL_UINT, 1 },      { "|i1", "b", DL_INT, 1 },
-	{ "<f2", "e", DL_FLOAT, 2 },     { "<f4", "f", DL_FLOAT, 4 },
-	{ "<V2", NULL, DL_BFLOAT, 2 },   { "<c8", "Zf", DL_COMPLEX, 8 },
-	{ "<i2", "h", DL_INT, 2 },       { ">i2", ">h", DL_INT, 2 },
-	{ "<u2", "H", DL_UINT, 2 },      { ">u2", ">H", DL_UINT, 2 },
-	{ "<i4", "i", DL_INT, 4 },       { ">i4", ">i", DL_INT, 4 },
-	{ "<u4", "I", DL_UINT, 4 },      { ">u4", ">I", DL_UINT, 4 },
-	{ "<i8", "q", DL_INT, 8 },       { ">i8", ">q", DL_INT, 8 },
-	{ "<u8", "Q", DL_UINT, 8 },      { ">u8", ">Q", DL_UINT, 8 },
-	{ ">f2", ">e", DL_FLOAT, 2 },    { ">f4", ">f", DL_FLOAT, 4 },
-	{ "<f8", "d", DL_FLOAT, 8 },     { ">f8", ">d", DL_FLOAT, 8 },
-	{ ">c8", ">Zf", DL_COMPLEX, 8 },
+	{ "|u1", "B", DL_UINT, 1 },        { "|i1", "b", DL_INT, 1 },
+	{ "<f2", "e", DL_FLOAT, 2 },       { "<f4", "f", DL_FLOAT, 4 },
+	{ "<V2", NULL, DL_BFLOAT, 2 },     { "<c8", "Zf", DL_COMPLEX, 8 },
+	{ "<i2", "h", DL_INT, 2 },         { ">i2", ">h", DL_INT, 2 },
+	{ "<u2", "H", DL_UINT, 2 },        { ">u2", ">H", DL_UINT, 2 },
+	{ "<i4", "i", DL_INT, 4 },         { ">i4", ">i", DL_INT, 4 },
+	{ "<u4", "I", DL_UINT, 4 },        { ">u4", ">I", DL_UINT, 4 },
+	{ "<i8", "q", DL_INT, 8 },         { ">i8", ">q", DL_INT, 8 },
+	{ "<u8", "Q", DL_UINT, 8 },        { ">u8", ">Q", DL_UINT, 8 },
+	{ ">f2", ">e", DL_FLOAT, 2 },      { ">f4", ">f", DL_FLOAT, 4 },
+	{ "<f8", "d", DL_FLOAT, 8 },       { ">f8", ">d", DL_FLOAT, 8 },
+	{ ">c8", ">Zf", DL_COMPLEX, 8 },   { "<c16", "Zd", DL_COMPLEX, 16 },
+	{ ">c16", ">Zd", DL_COMPLEX, 16 }, { "|b1", "?", DL_BOOL, 1 },
 };
 
 static PyTypeObject *frame_type;

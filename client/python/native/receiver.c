@@ -78,6 +78,30 @@ int receiver_get_info(struct receiver *rx, unsigned queue, struct gpudx_queue_in
 	return gpudx_queue_get_info(rx->queues[queue], info);
 }
 
+static void update_stats(struct receiver *rx)
+{
+	struct gpudx_queue_stats sum = { 0 };
+
+	rx->stats.stream.size = sizeof(rx->stats.stream);
+	if (!rx->stream || gpudx_stream_get_stats(rx->stream, &rx->stats.stream) < 0)
+		return;
+	snprintf(rx->stats.format, sizeof(rx->stats.format), "%s", rx->stats.stream.format);
+	for (unsigned i = 0; i < rx->count; i++) {
+		struct gpudx_queue_stats *queue = &rx->queue_stats[i];
+
+		queue->size = sizeof(*queue);
+		gpudx_queue_get_stats(rx->queues[i], queue);
+		sum.packets += queue->packets;
+		sum.dropped += queue->dropped;
+		sum.dropped_ring_full += queue->dropped_ring_full;
+		sum.dropped_kernel += queue->dropped_kernel;
+		sum.dropped_too_large += queue->dropped_too_large;
+		sum.dropped_truncated += queue->dropped_truncated;
+		sum.dropped_fragments += queue->dropped_fragments;
+	}
+	rx->stats.queues = sum;
+}
+
 /* Asked only after a wait in vain, so a slow reader is never taken for a silent sender. */
 static bool has_gone_idle(struct receiver *rx)
 {
@@ -89,7 +113,11 @@ static bool has_gone_idle(struct receiver *rx)
 		rx->packets_seen = stats.packets;
 		rx->quiet_since = gpudx_now();
 	}
-	return gpudx_now() - rx->quiet_since >= rx->idle_ns;
+	if (gpudx_now() - rx->quiet_since < rx->idle_ns)
+		return false;
+	/* A stream that waits for the GPU to give frames back leaves its packets in the queues. */
+	update_stats(rx);
+	return rx->stats.queues.packets <= stats.packets;
 }
 
 int receiver_next(struct receiver *rx, const struct gpudx_frame **ret, uint64_t timeout_ns)
@@ -104,29 +132,6 @@ int receiver_next(struct receiver *rx, const struct gpudx_frame **ret, uint64_t 
 	}
 	unlock(rx);
 	return r;
-}
-
-static void update_stats(struct receiver *rx)
-{
-	struct gpudx_queue_stats sum = { 0 };
-
-	rx->stats.stream.size = sizeof(rx->stats.stream);
-	if (!rx->stream || gpudx_stream_get_stats(rx->stream, &rx->stats.stream) < 0)
-		return;
-	snprintf(rx->stats.format, sizeof(rx->stats.format), "%s", rx->stats.stream.format);
-	for (unsigned i = 0; i < rx->count; i++) {
-		struct gpudx_queue_stats *queue = &rx->queue_stats[i];
-
-		queue->size = sizeof(*queue);
-		gpudx_queue_get_stats(rx->queues[i], queue);
-		sum.dropped += queue->dropped;
-		sum.dropped_ring_full += queue->dropped_ring_full;
-		sum.dropped_kernel += queue->dropped_kernel;
-		sum.dropped_too_large += queue->dropped_too_large;
-		sum.dropped_truncated += queue->dropped_truncated;
-		sum.dropped_fragments += queue->dropped_fragments;
-	}
-	rx->stats.queues = sum;
 }
 
 void receiver_get_stats(struct receiver *rx, struct receiver_stats *ret)

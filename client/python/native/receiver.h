@@ -27,7 +27,7 @@ struct receiver_options {
 
 struct receiver_stats {
 	struct gpudx_stream_stats stream;
-	struct gpudx_queue_stats queues; /* only the drops, summed */
+	struct gpudx_queue_stats queues; /* packets and drops, summed */
 	char format[1024];
 };
 
