@@ -80,26 +80,35 @@ static void repeat(struct author *a, size_t since, uint32_t reach)
 		append(a, p);
 }
 
-/* The stream's first frame keeps to itself, or its start would be in doubt. */
-static void shuffle(struct author *a, size_t since)
+static void shuffle(struct author *a, size_t from, size_t to)
 {
 	uint32_t reach = ONE_OF(2, 8, 2 + window_steps(a) * step_packets(a) / 2);
-	int64_t second_frame = a->s.packets[0].step + a->g.steps;
 	bool narrow = a->w->counter_bits == 8;
 
 	reach = narrow ? MIN(reach, 8) : reach;
-	for (size_t i = since; i + reach < a->s.count; i++) {
-		struct sent p = a->s.packets[i], *other = &a->s.packets[i + chance(reach)];
+	for (size_t i = from; i < to; i++) {
+		struct sent p = a->s.packets[i],
+			    *other = &a->s.packets[i + chance(MIN(reach, to - i))];
 
-		if (chance(MAX(a->rarity / 8, 1)) ||
-		    (!since && MIN(p.step, other->step) < second_frame &&
-		     (p.sort != DATA || other->sort != DATA ||
-		      MAX(p.step, other->step) >= second_frame)))
+		if (chance(MAX(a->rarity / 8, 1)))
 			continue;
 		a->s.packets[i] = *other;
 		*other = p;
 		i += narrow ? reach : 0;
 	}
+}
+
+/* The first frame keeps to itself, and the next packets to their order, or the start is in doubt.
+ */
+static void shuffle_first_stretch(struct author *a)
+{
+	const struct sent *p = a->s.packets;
+	size_t early = 0;
+
+	while (early < a->s.count && p[early].step < p[0].step + a->g.steps)
+		early++;
+	shuffle(a, 0, early);
+	shuffle(a, early + 4, a->s.count);
 }
 
 /* Goes on until `least` packets have got through. */
@@ -136,8 +145,10 @@ static void send_steps(struct author *a, uint32_t steps, size_t least)
 				add_wild_times(a, p);
 		}
 	}
-	if (a->trouble & SHUFFLING)
-		shuffle(a, since ? since + PEACE : 0);
+	if (a->trouble & SHUFFLING && since)
+		shuffle(a, since + PEACE, a->s.count);
+	else if (a->trouble & SHUFFLING)
+		shuffle_first_stretch(a);
 }
 
 static void restart(struct author *a)

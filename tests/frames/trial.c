@@ -228,6 +228,8 @@ static void give_back_one(struct run *r)
 {
 	struct loan *slot = &r->loans[chance(r->lent)], loan = *slot;
 
+	if (!loan.frame)
+		failf("no frame is on loan");
 	*slot = r->loans[--r->lent];
 	check_frame(r, loan.frame, loan.number);
 	if (trial_memory == GPUDX_MEMORY_HOST)
