@@ -28,6 +28,7 @@ fuzz_targets = {
     'uses': drivers,
     'wraps': ['getsockopt', 'recvmmsg', 'send', 'sendmmsg', 'setsockopt'],
   },
+  'stream': {'tests': ['../frames/wire.c', '../harness/pattern.c'], 'uses': [gpudx, common]},
   'url': {'uses': drivers, 'wraps': ['if_nametoindex']},
 }
 
