@@ -19,7 +19,7 @@ ENV = {
 }
 # The build tools are this environment's, so that the test needs no network.
 PIP_WHEEL = [sys.executable, "-m", "pip", "wheel", "--no-index", "--no-build-isolation"]
-QUICK = ["--config-settings=setup-args=" + arg for arg in ("-Dcuda=disabled", "-Doptimization=0")]
+QUICK = ["--config-settings=setup-args=" + arg for arg in ("-Dcuda=disabled", "-Dc_args=-O0")]
 
 
 def run(*command, **options):
