@@ -18,6 +18,9 @@ if get_option('tests')
   install_data('spectrometer/sky.py', install_dir: get_option('libexecdir') / 'gpudx-tests')
 endif
 
+# The loader may not know where the toolkit keeps cuFFT.
+example_rpath = ['$ORIGIN/../..' / get_option('libdir')] + (nvcc.found() ? cuda_lib : [])
+
 foreach name, example : examples
   executable(
     'example-' + name,
@@ -25,6 +28,6 @@ foreach name, example : examples
     link_language: 'c',
     install: get_option('tests'),
     install_dir: get_option('libexecdir') / 'gpudx-tests',
-    install_rpath: '$ORIGIN/../..' / get_option('libdir'),
+    install_rpath: ':'.join(example_rpath),
   )
 endforeach
