@@ -124,6 +124,8 @@ struct plan *gpu_mover_plan(struct gpu_mover *m)
 {
 	struct job *job = job_with_room(m, 0);
 
+	for (size_t line = 0; line < sizeof(struct plan); line += 64)
+		prefetch_to_write((const char *)&job->plans[job->plan_count + 8] + line);
 	return memset(&job->plans[job->plan_count++], 0, sizeof(struct plan));
 }
 

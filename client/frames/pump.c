@@ -210,7 +210,6 @@ int pump(struct gpudx_stream *stream, uint64_t now)
 	uint64_t done = stream->assembler.mover->done;
 	int r = 0;
 
-	stream->pumped = now;
 	stream->wake = UINT64_MAX;
 	stream->lacks_frames = false;
 	assembler_set_time(&stream->assembler, now);

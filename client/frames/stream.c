@@ -4,7 +4,7 @@
 #include <poll.h>
 
 #define SPIN 50000U      /* ns without progress before a wait sleeps */
-#define PUMP_EVERY 5000U /* ns: how often the GPU is given more, even with frames in line */
+#define PUMP_EVERY 20000U /* ns: how often the GPU is given more, even with frames in line */
 
 static bool enter(const struct gpudx_stream *stream)
 {
@@ -209,6 +209,7 @@ int gpudx_stream_next(struct gpudx_stream *stream, const struct gpudx_frame **re
 			gpu_leave();
 		if (r < 0)
 			return r;
+		stream->pumped = stream->gpu ? gpudx_now() : 0;
 	}
 	*ret = &buffer->frame;
 	return 0;

@@ -3,6 +3,7 @@
 
 #define AHEAD 3        /* surveys of one source */
 #define WORTH_IT 2048  /* packets that the CPU could parse in the time of a survey's round trip */
+#define PREFETCH 8 /* groups */
 #define MIN_COUNTER 16 /* bits: a shorter one could wrap inside a group */
 
 static int open_survey(struct survey *survey, uint32_t batch, struct error *error)
@@ -137,9 +138,9 @@ static enum surveyed take_group(struct gpudx_stream *stream, struct survey *surv
 	*until = MIN(survey->first + (index + 1) * GROUP_PACKETS, survey->end);
 	if (at % GROUP_PACKETS)
 		return SURVEY_NONE;
-	for (size_t line = 0; *until + 4 * GROUP_PACKETS < survey->end && line < sizeof(*group);
-	     line += 64)
-		__builtin_prefetch((const char *)&group[4] + line);
+	/* The GPU has just written them, so they are in no cache. */
+	for (size_t line = 0; line < sizeof(*group); line += 64)
+		__builtin_prefetch((const void *)((uintptr_t)group + PREFETCH * sizeof(*group) + line));
 	if (!assembler_admit_group(&stream->assembler, group, source_arrival(source, *until - 1),
 				   patient))
 		return SURVEY_NONE;
