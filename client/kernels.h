@@ -18,3 +18,15 @@ static inline int kernel_launch(struct cuda_function *kernel, unsigned blocks, u
 	return CUDA_CALL(error, cuLaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, 0, stream,
 			 parameters, NULL);
 }
+
+/* Its blocks start ahead of those that other kernels still have waiting. */
+static inline int kernel_launch_first(struct cuda_function *kernel, unsigned blocks,
+				      unsigned threads, struct cuda_stream *stream,
+				      const void *args, struct error *error)
+{
+	struct cuda_launch_attribute priority = { CUDA_LAUNCH_PRIORITY, .value = -1 };
+	struct cuda_launch how = { { blocks, 1, 1 }, { threads, 1, 1 }, 0, stream, &priority, 1 };
+	void *parameters[] = { (void *)args };
+
+	return CUDA_CALL(error, cuLaunchKernelEx, &how, kernel, parameters, NULL);
+}

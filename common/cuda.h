@@ -15,6 +15,7 @@ struct cuda_function;
 enum {
 	CUDA_OUT_OF_MEMORY = 2,
 	CUDA_NOT_READY = 600,
+	CUDA_LAUNCH_PRIORITY = 8,
 	CUDA_EVENT_NO_TIMING = 2,
 	CUDA_POINTER_MEMORY_TYPE = 2,
 	CUDA_POINTER_DEVICE_POINTER = 3,
@@ -56,6 +57,20 @@ struct cuda_access {
 	int flags;
 };
 
+struct cuda_launch_attribute {
+	int id;
+	int padding;
+	int value;
+	int rest[15];
+};
+
+struct cuda_launch {
+	unsigned grid[3], block[3], shared_bytes;
+	struct cuda_stream *stream;
+	struct cuda_launch_attribute *attributes;
+	unsigned attribute_count;
+};
+
 /* X(name, suffix of the symbol, parameters) */
 /* clang-format off */
 #define CUDA_FUNCTIONS(X) \
@@ -89,6 +104,7 @@ struct cuda_access {
 	X(cuModuleGetFunction, "", (struct cuda_function **, struct cuda_module *, const char *)) \
 	X(cuLaunchKernel, "", (struct cuda_function *, unsigned, unsigned, unsigned, unsigned, \
 			       unsigned, unsigned, unsigned, struct cuda_stream *, void **, void **)) \
+	X(cuLaunchKernelEx, "", (const struct cuda_launch *, struct cuda_function *, void **, void **)) \
 	X(cuMemAlloc, "_v2", (uint64_t *, size_t)) \
 	X(cuMemFree, "_v2", (uint64_t)) \
 	X(cuMemHostAlloc, "", (void **, size_t, unsigned)) \

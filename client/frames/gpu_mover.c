@@ -8,7 +8,7 @@
 #define COPIES ((uint32_t)(2 * MiB))
 #define READ_IN_PLACE 256 /* moves: a shorter list is not worth fetching first */
 /* Enough loads in flight to fill PCIe. More would only take SMs from the program's own kernels. */
-#define BLOCKS_FROM_HOST 64
+#define BLOCKS_FROM_HOST 128
 #define PATIENCE (30 * GPUDX_SECOND)
 
 static struct gpu_mover *gpu_of(struct mover *mover)
@@ -70,8 +70,8 @@ static int launch(struct gpu_mover *m, const struct job *job)
 	move.moves = job->listed;
 	if (job->plan_count || job->listed_count > READ_IN_PLACE) {
 		move.moves = job->moves;
-		r = kernel_launch(m->plan, howmany(move.count, GROUP_PACKETS), GROUP_PACKETS,
-				  stream, &plan, &m->error);
+		r = kernel_launch_first(m->plan, howmany(move.count, GROUP_PACKETS), GROUP_PACKETS,
+					stream, &plan, &m->error);
 	}
 	blocks = howmany(move.count * move.pieces, teams);
 	if (r == 0)

@@ -3,7 +3,7 @@
 
 #include <poll.h>
 
-#define SPIN 50000U      /* ns without progress before a wait sleeps */
+#define SPIN 50000U       /* ns without progress before a wait sleeps */
 #define PUMP_EVERY 20000U /* ns: how often the GPU is given more, even with frames in line */
 
 static bool enter(const struct gpudx_stream *stream)

@@ -3,7 +3,7 @@
 
 #define AHEAD 3        /* surveys of one source */
 #define WORTH_IT 2048  /* packets that the CPU could parse in the time of a survey's round trip */
-#define PREFETCH 8 /* groups */
+#define PREFETCH 8     /* groups */
 #define MIN_COUNTER 16 /* bits: a shorter one could wrap inside a group */
 
 static int open_survey(struct survey *survey, uint32_t batch, struct error *error)
@@ -83,8 +83,8 @@ static void launch(struct gpudx_stream *stream, struct survey *survey)
 	args.parser.geometry.channel_ids = stream->surveys.channel_ids;
 	survey->parser_changes = stream->assembler.parser_changes;
 	survey->running = true;
-	if (kernel_launch(gpu->survey, howmany(count, GROUP_PACKETS), GROUP_PACKETS,
-			  survey->track.stream, &args, &gpu->error) == 0)
+	if (kernel_launch_first(gpu->survey, howmany(count, GROUP_PACKETS), GROUP_PACKETS,
+				survey->track.stream, &args, &gpu->error) == 0)
 		CUDA_CALL(&gpu->error, cuEventRecord, survey->track.finished, survey->track.stream);
 }
 
@@ -140,7 +140,8 @@ static enum surveyed take_group(struct gpudx_stream *stream, struct survey *surv
 		return SURVEY_NONE;
 	/* The GPU has just written them, so they are in no cache. */
 	for (size_t line = 0; line < sizeof(*group); line += 64)
-		__builtin_prefetch((const void *)((uintptr_t)group + PREFETCH * sizeof(*group) + line));
+		__builtin_prefetch(
+			(const void *)((uintptr_t)group + PREFETCH * sizeof(*group) + line));
 	if (!assembler_admit_group(&stream->assembler, group, source_arrival(source, *until - 1),
 				   patient))
 		return SURVEY_NONE;

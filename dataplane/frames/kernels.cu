@@ -37,30 +37,27 @@ __device__ bool find_grain(const survey_args &args, const sighting &first, const
 	       llabs(step) < GROUP_GRAINS && grain == *ret;
 }
 
-/* Starts a load into shared memory that takes no register, and reads only `size` of its 16 bytes.
+/*
+ * Copies `size` bytes from an aligned address. Across PCIe, cp.async is a third slower than this,
+ * and it pays for a team's loads to start on a line.
  */
-__device__ __forceinline__ void fetch(uint4 *to, const uint8_t *from, uint32_t size)
+__device__ __forceinline__ void fetch(team t, uint4 *to, const uint8_t *from, uint32_t size)
 {
-#if __CUDA_ARCH__ >= 800
-	asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-			     (uint32_t)__cvta_generic_to_shared(to)),
-		     "l"(from), "r"(size)
-		     : "memory");
-#else
-	if (size == 16)
-		*to = *reinterpret_cast<const uint4 *>(from);
-	else
-		for (uint32_t i = 0; i < size; i++)
-			reinterpret_cast<uint8_t *>(to)[i] = from[i];
-#endif
-}
+	constexpr uint32_t loads = MOVE_LANE_BYTES / 16 + 1;
+	uint32_t first = t.rank - (uint32_t)(uintptr_t)from % 128 / 16;
+	uint4 words[loads] = {};
 
-__device__ __forceinline__ void await_fetches()
-{
-#if __CUDA_ARCH__ >= 800
-	asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-	__syncwarp();
+#pragma unroll
+	for (uint32_t i = 0; i < loads; i++)
+		if (first + i * t.size < size / 16)
+			words[i] = reinterpret_cast<const uint4 *>(from)[first + i * t.size];
+#pragma unroll 1
+	for (uint32_t at = size / 16 * 16 + t.rank; at < size; at += t.size)
+		reinterpret_cast<uint8_t *>(to)[at] = from[at];
+#pragma unroll
+	for (uint32_t i = 0; i < loads; i++)
+		if (first + i * t.size < size / 16)
+			to[first + i * t.size] = words[i];
 }
 
 } // namespace
@@ -189,10 +186,8 @@ GPUDX_KERNEL(frames_move, move_args, MOVE_THREADS)
 		uint32_t skew = (uint32_t)((uintptr_t)m.from + at) % 16;
 
 		if (m.from && size)
-			for (uint32_t i = t.rank * 16; i < skew + size; i += t.size * 16)
-				fetch(&stage[i / 16], m.from + at - skew + i,
-				      min(skew + size - i, 16U));
-		await_fetches();
+			fetch(t, stage, m.from + at - skew, skew + size);
+		__syncwarp();
 		if (size)
 			convert_piece(t, args.coding, args.type, m.to, at,
 				      m.from ? reinterpret_cast<const uint32_t *>(stage) : nullptr,

@@ -76,3 +76,8 @@ SAME(offsetof(cuda_allocation, handle_types), offsetof(CUmemAllocationProp, requ
 SAME(offsetof(cuda_allocation, location), offsetof(CUmemAllocationProp, location));
 SAME(offsetof(cuda_allocation, rdma_capable),
      offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));
+SAME(CUDA_LAUNCH_PRIORITY, CU_LAUNCH_ATTRIBUTE_PRIORITY);
+SAME(offsetof(cuda_launch_attribute, value), offsetof(CUlaunchAttribute, value.priority));
+SAME(sizeof(cuda_launch_attribute), sizeof(CUlaunchAttribute));
+SAME(offsetof(cuda_launch, stream), offsetof(CUlaunchConfig, hStream));
+SAME(offsetof(cuda_launch, attribute_count), offsetof(CUlaunchConfig, numAttrs));

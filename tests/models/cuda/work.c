@@ -187,6 +187,17 @@ int cuLaunchKernel(struct cuda_function *kernel, unsigned blocks, unsigned grid_
 	return 0;
 }
 
+/* A priority only favours one of the orders that the model tries anyway. */
+int cuLaunchKernelEx(const struct cuda_launch *how, struct cuda_function *kernel, void **args,
+		     void **extra)
+{
+	for (unsigned i = 0; i < how->attribute_count; i++)
+		REQUIRE(how->attributes[i].id == CUDA_LAUNCH_PRIORITY);
+	return cuLaunchKernel(kernel, how->grid[0], how->grid[1], how->grid[2], how->block[0],
+			      how->block[1], how->block[2], how->shared_bytes, how->stream, args,
+			      extra);
+}
+
 int cuEventCreate(struct cuda_event **event, unsigned flags)
 {
 	ENTER_FALLIBLE;
