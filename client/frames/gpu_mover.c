@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#define BATCH_BYTES (256 * MiB) /* read and written: about 90 µs of an H100 */
-#define MAX_BATCH (128 * 1024)
+#define BATCH_BYTES (384 * MiB) /* read and written: 0.1 ms of the GPU, for 30 µs of CUDA calls */
+#define MAX_BATCH (256 * 1024)
 #define LISTED 16384U
 #define COPIES ((uint32_t)(2 * MiB))
 #define READ_IN_PLACE 256 /* moves: a shorter list is not worth fetching first */
-/* Enough loads in flight to fill PCIe. More would only take SMs from the program's own kernels. */
-#define BLOCKS_FROM_HOST 128
+/* Enough loads in flight to fill PCIe. More would only crowd out the program's own kernels. */
+#define BLOCKS_FROM_HOST 256
 #define PATIENCE (30 * GPUDX_SECOND)
 
 static struct gpu_mover *gpu_of(struct mover *mover)
@@ -66,12 +66,12 @@ static int launch(struct gpu_mover *m, const struct job *job)
 	uint32_t teams = MOVE_THREADS >> move.team_bits, blocks;
 	int r = 0;
 
-	move.count = job->plan_count * GROUP_PACKETS + job->listed_count;
+	move.count = job->plan_count * m->group + job->listed_count;
 	move.moves = job->listed;
 	if (job->plan_count || job->listed_count > READ_IN_PLACE) {
 		move.moves = job->moves;
-		r = kernel_launch_first(m->plan, howmany(move.count, GROUP_PACKETS), GROUP_PACKETS,
-					stream, &plan, &m->error);
+		r = kernel_launch_first(m->plan, howmany(move.count, m->group), m->group, stream,
+					&plan, &m->error);
 	}
 	blocks = howmany(move.count * move.pieces, teams);
 	if (r == 0)
@@ -111,7 +111,7 @@ static struct job *job_with_room(struct gpu_mover *m, uint32_t copy)
 {
 	struct job *job = job_of(m, m->submitted + 1);
 
-	if (job->plan_count * GROUP_PACKETS == m->batch || job->listed_count == LISTED ||
+	if (job->plan_count * m->group == m->batch || job->listed_count == LISTED ||
 	    job->copied + copy > COPIES) {
 		submit(m);
 		job = job_of(m, m->submitted + 1);
@@ -124,9 +124,8 @@ struct plan *gpu_mover_plan(struct gpu_mover *m)
 {
 	struct job *job = job_with_room(m, 0);
 
-	for (size_t line = 0; line < sizeof(struct plan); line += 64)
-		prefetch_to_write((const char *)&job->plans[job->plan_count + 8] + line);
-	return memset(&job->plans[job->plan_count++], 0, sizeof(struct plan));
+	prefetch_to_write(&job->plans[job->plan_count + 8]);
+	return &job->plans[job->plan_count++];
 }
 
 static void move(struct mover *mover, uint8_t *to, struct payload from, uint32_t size)
@@ -169,7 +168,7 @@ static struct move_args shape_for(const struct geometry *geometry, const struct 
 
 static int open_job(struct gpu_mover *m, struct job *job, struct error *error)
 {
-	size_t plans = m->batch / GROUP_PACKETS;
+	size_t plans = m->batch / m->group;
 	size_t lists = round_up(plans * sizeof(struct plan) + LISTED * sizeof(struct move), 256);
 	uint64_t moves = 0;
 	void *pinned = NULL;
@@ -197,7 +196,9 @@ static int prepare(struct mover *mover, const struct geometry *geometry, const s
 
 	m->grid = *grid;
 	m->shape = shape_for(geometry, grid, type);
-	m->batch = (uint32_t)round_up(MIN(BATCH_BYTES / each + 1, MAX_BATCH), GROUP_PACKETS);
+	for (m->group = MAX_GROUP; m->group > MAX(grid->frame_grains, MIN_GROUP);)
+		m->group /= 2;
+	m->batch = (uint32_t)round_up(MIN(BATCH_BYTES / each + 1, MAX_BATCH), m->group);
 	for (int i = 0; i < JOBS && r == 0; i++)
 		r = open_job(m, &m->jobs[i], error);
 	return r;

@@ -36,6 +36,7 @@ struct gpu_mover {
 
 	struct grid grid;
 	struct move_args shape;
+	uint32_t group; /* packets */
 	uint32_t batch; /* packets, in whole groups, that make a launch worth its cost */
 	uint64_t submitted;
 	struct job jobs[JOBS];
@@ -43,7 +44,7 @@ struct gpu_mover {
 
 int gpu_mover_new(const struct gpu *gpu, struct gpu_mover **ret, struct error *error);
 
-/* A zeroed plan in the current job, to be filled in before the next move. */
+/* A plan in the current job, to be filled in before the next move. */
 struct plan *gpu_mover_plan(struct gpu_mover *m);
 
 /* Brings `done` up to date, and submits the current job if the GPU has little else to do. */

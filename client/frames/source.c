@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define VIEW_BYTES (4 * MiB)
+#define MIN_VIEW 256 /* packets */
 #define MAX_FED_PACKET VIEW_BYTES
 #define PREFETCH_AHEAD 8 /* packets */
 
@@ -155,7 +156,7 @@ static bool fetch_view(struct source *s, struct gpu_mover *gpu)
 	uint64_t count = s->taken == s->view.to ? 2 * (s->view.to - s->view.from) : 0;
 	struct track *track = &s->view.track;
 
-	count = MIN(MAX(count, GROUP_PACKETS), s->claimed - s->taken);
+	count = MIN(MAX(count, MAX(gpu->group, MIN_VIEW)), s->claimed - s->taken);
 	count = MIN(count, (VIEW_BYTES - p->size) / p->stride + 1);
 	if (!gpu->error.code &&
 	    CUDA_CALL(&gpu->error, cuMemcpyDtoHAsync, s->view.data,

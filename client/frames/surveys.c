@@ -1,12 +1,11 @@
 /* Keeping the GPU's parsing a few batches ahead of the window: see dataplane/frames/group.h. */
 #include "client/frames/stream.h"
 
-#define AHEAD 3        /* surveys of one source */
-#define WORTH_IT 2048  /* packets that the CPU could parse in the time of a survey's round trip */
-#define PREFETCH 8     /* groups */
-#define MIN_COUNTER 16 /* bits: a shorter one could wrap inside a group */
+#define AHEAD 3       /* surveys of one source */
+#define WORTH_IT 2048 /* packets that the CPU could parse in the time of a survey's round trip */
+#define PREFETCH 8    /* groups */
 
-static int open_survey(struct survey *survey, uint32_t batch, struct error *error)
+static int open_survey(struct survey *survey, const struct gpu_mover *gpu, struct error *error)
 {
 	uint64_t spots = 0;
 	void *groups = NULL;
@@ -14,10 +13,10 @@ static int open_survey(struct survey *survey, uint32_t batch, struct error *erro
 
 	if (r == 0)
 		r = CUDA_CALL(error, cuMemHostAlloc, &groups,
-			      batch / GROUP_PACKETS * sizeof(struct group),
+			      gpu->batch / gpu->group * sizeof(struct group),
 			      CUDA_REGISTER_PORTABLE_MAPPED);
 	if (r == 0)
-		r = CUDA_CALL(error, cuMemAlloc, &spots, batch * sizeof(struct spot));
+		r = CUDA_CALL(error, cuMemAlloc, &spots, gpu->batch * sizeof(struct spot));
 	survey->groups = groups;
 	survey->spots = (struct spot *)(uintptr_t)spots;
 	return r;
@@ -34,7 +33,7 @@ static int open_all(struct gpudx_stream *stream)
 
 	surveys->is_open = true;
 	for (int i = 0; i < SURVEYS && r == 0; i++)
-		r = open_survey(&surveys->all[i], stream->gpu->batch, error);
+		r = open_survey(&surveys->all[i], stream->gpu, error);
 	if (r == 0)
 		r = CUDA_CALL(error, cuMemAlloc, &ids, size);
 	surveys->channel_ids = (uint32_t *)(uintptr_t)ids;
@@ -83,18 +82,19 @@ static void launch(struct gpudx_stream *stream, struct survey *survey)
 	args.parser.geometry.channel_ids = stream->surveys.channel_ids;
 	survey->parser_changes = stream->assembler.parser_changes;
 	survey->running = true;
-	if (kernel_launch_first(gpu->survey, howmany(count, GROUP_PACKETS), GROUP_PACKETS,
+	if (kernel_launch_first(gpu->survey, howmany(count, gpu->group), gpu->group,
 				survey->track.stream, &args, &gpu->error) == 0)
 		CUDA_CALL(&gpu->error, cuEventRecord, survey->track.finished, survey->track.stream);
 }
 
 static bool suits_groups(const struct assembler *a)
 {
-	const struct window *window = &a->timeline.window;
+	const struct geometry *g = &a->geometry;
 
-	return a->geometry.one_grain_packets && !a->geometry.by_timestamp &&
-	       !a->geometry.serial_bits && a->geometry.counter_bits >= MIN_COUNTER &&
-	       window->grid.frame_grains >= GROUP_PACKETS / (MIN(window->size, GROUP_FRAMES) - 1);
+	/* A counter must not be able to wrap inside a group. */
+	return g->one_grain_packets && !g->by_timestamp && !g->serial_bits &&
+	       (UINT64_MAX >> (64 - g->counter_bits)) / g->period > UINT64_C(4) * GROUP_GRAINS &&
+	       a->timeline.window.grid.frame_grains >= MIN_GROUP;
 }
 
 void surveys_start(struct gpudx_stream *stream, struct source *source)
@@ -131,15 +131,16 @@ static enum surveyed take_group(struct gpudx_stream *stream, struct survey *surv
 				uint64_t *until)
 {
 	struct source *source = survey->source;
-	uint64_t at = source->taken - survey->first, index = at / GROUP_PACKETS;
+	uint32_t size = stream->gpu->group;
+	uint64_t at = source->taken - survey->first, index = (uint32_t)at / size;
 	const struct group *group = &survey->groups[index];
 	struct plan *plan = NULL;
 
-	*until = MIN(survey->first + (index + 1) * GROUP_PACKETS, survey->end);
-	if (at % GROUP_PACKETS)
+	*until = MIN(survey->first + (index + 1) * size, survey->end);
+	if (at != index * size)
 		return SURVEY_NONE;
 	/* The GPU has just written them, so they are in no cache. */
-	for (size_t line = 0; line < sizeof(*group); line += 64)
+	for (size_t line = 0; line < offsetof(struct group, grains) + size / 8 + 64; line += 64)
 		__builtin_prefetch(
 			(const void *)((uintptr_t)group + PREFETCH * sizeof(*group) + line));
 	if (!assembler_admit_group(&stream->assembler, group, source_arrival(source, *until - 1),

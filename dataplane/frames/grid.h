@@ -18,7 +18,7 @@ struct grid {
 /* What `bytes` of payload become. */
 GPUDX_INLINE uint64_t grid_converted(const struct grid *grid, uint32_t bytes)
 {
-	return (uint64_t)(bytes * 8 / grid->bits) * grid->sample_bytes;
+	return (uint64_t)(grid->bits == 8 ? bytes : bytes * 8 / grid->bits) * grid->sample_bytes;
 }
 
 GPUDX_INLINE uint64_t grid_offset(const struct grid *grid, uint32_t step, uint32_t channel,

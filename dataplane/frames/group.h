@@ -8,14 +8,14 @@
 
 #include "dataplane/frames/grid.h"
 
-#define GROUP_PACKETS 256
-#define GROUP_GRAINS 1024
+#define MIN_GROUP 32 /* packets; a stream's groups are as large as fits one of its frames */
+#define MAX_GROUP 1024
+#define GROUP_GRAINS 2048
 #define GROUP_WORDS (GROUP_GRAINS / 64 + 1)
 #define GROUP_FRAMES 4
 
 struct group {
-	struct sighting
-		first; /* of the data packets; their places count from the start of its step */
+	struct sighting first; /* of the data packets: places count from the start of its step */
 	uint64_t newest_counter;
 	int32_t low, high; /* the first grain and the last */
 	uint32_t counts[VERDICT_MALFORMED + 1];
@@ -30,9 +30,10 @@ struct spot {
 	uint32_t grain;         /* from `low` */
 };
 
-struct plan {
-	const struct spot *spots; /* GROUP_PACKETS of them */
+struct __attribute__((aligned(64))) plan {
+	const struct spot *spots;
 	uint8_t *frames[GROUP_FRAMES];
-	uint32_t low;                /* in the first of the frames */
-	uint64_t taken[GROUP_WORDS]; /* grains that an earlier packet has filled */
+	uint32_t low; /* in the first of the frames */
+	bool any_taken;
+	uint64_t taken[GROUP_WORDS]; /* if so: the grains that an earlier packet has filled */
 };

@@ -62,11 +62,11 @@ __device__ __forceinline__ void fetch(team t, uint4 *to, const uint8_t *from, ui
 
 } // namespace
 
-GPUDX_KERNEL(frames_survey, survey_args, GROUP_PACKETS)
+GPUDX_KERNEL(frames_survey, survey_args, MAX_GROUP)
 {
 	__shared__ group found;
 	__shared__ uint32_t first, owners[GROUP_GRAINS];
-	uint32_t me = threadIdx.x, index = blockIdx.x * GROUP_PACKETS + me;
+	uint32_t me = threadIdx.x, index = blockIdx.x * blockDim.x + me;
 	auto *words = reinterpret_cast<uint32_t *>(&found);
 	bool present = index < args.packets.count;
 	packet p = present ? packet_at(args.packets, index) : packet{};
@@ -74,15 +74,15 @@ GPUDX_KERNEL(frames_survey, survey_args, GROUP_PACKETS)
 	bool is_data = present && s.verdict == VERDICT_DATA;
 	int32_t grain = 0;
 
-	if (me < sizeof(found) / sizeof(*words))
-		words[me] = 0;
-	for (uint32_t i = me; i < GROUP_GRAINS; i += GROUP_PACKETS)
-		owners[i] = GROUP_PACKETS;
+	for (uint32_t i = me; i < sizeof(found) / sizeof(*words); i += blockDim.x)
+		words[i] = 0;
+	for (uint32_t i = me; i < GROUP_GRAINS; i += blockDim.x)
+		owners[i] = MAX_GROUP;
 	if (me == 0)
-		first = GROUP_PACKETS;
+		first = MAX_GROUP;
 	__syncthreads();
 
-	atomicMin(&first, is_data ? me : GROUP_PACKETS);
+	atomicMin(&first, is_data ? me : MAX_GROUP);
 	atomicAdd(&found.bytes, p.size);
 	if (is_data)
 		atomicAdd(&found.counts[VERDICT_DATA], 1U);
@@ -126,19 +126,24 @@ GPUDX_KERNEL(frames_survey, survey_args, GROUP_PACKETS)
 	args.spots[index] = { is_data ? p.data + s.start : nullptr, bit };
 	__syncthreads();
 
-	if (me < sizeof(found) / sizeof(*words))
-		reinterpret_cast<uint32_t *>(&args.groups[blockIdx.x])[me] = words[me];
+	/* Only the words that the CPU will read, since it has to fetch each line that is written.
+	 */
+	uint32_t used = min((uint32_t)found.high - (uint32_t)found.low, GROUP_GRAINS - 1U) / 64 + 2;
+
+	for (uint32_t i = me; i < offsetof(group, grains) / sizeof(*words) + 2 * used;
+	     i += blockDim.x)
+		reinterpret_cast<uint32_t *>(&args.groups[blockIdx.x])[i] = words[i];
 }
 
-GPUDX_KERNEL(frames_plan, plan_args, GROUP_PACKETS)
+GPUDX_KERNEL(frames_plan, plan_args, MAX_GROUP)
 {
 	__shared__ plan mine;
 	const grid &g = args.grid;
-	uint32_t me = threadIdx.x, index = blockIdx.x * GROUP_PACKETS + me;
+	uint32_t me = threadIdx.x, index = blockIdx.x * blockDim.x + me;
 	move m = {};
 
 	if (blockIdx.x >= args.plan_count) {
-		uint32_t listed = index - args.plan_count * GROUP_PACKETS;
+		uint32_t listed = index - args.plan_count * blockDim.x;
 
 		if (listed < args.listed_count)
 			args.moves[index] = args.listed[listed];
@@ -146,14 +151,14 @@ GPUDX_KERNEL(frames_plan, plan_args, GROUP_PACKETS)
 	}
 
 	/* The plan is in host memory: one trip for all of it. */
-	if (me < sizeof(mine) / sizeof(uint64_t))
-		reinterpret_cast<uint64_t *>(&mine)[me] =
-			reinterpret_cast<const uint64_t *>(&args.plans[blockIdx.x])[me];
+	for (uint32_t i = me; i < sizeof(mine) / sizeof(uint64_t); i += blockDim.x)
+		reinterpret_cast<uint64_t *>(&mine)[i] =
+			reinterpret_cast<const uint64_t *>(&args.plans[blockIdx.x])[i];
 	__syncthreads();
 
 	spot s = mine.spots[me];
 
-	if (s.payload && !(mine.taken[s.grain / 64] >> s.grain % 64 & 1)) {
+	if (s.payload && !(mine.any_taken && mine.taken[s.grain / 64] >> s.grain % 64 & 1)) {
 		uint32_t grain = (mine.low + s.grain) % g.frame_grains,
 			 cell = grain / g.cell_grains;
 		uint8_t *frame = mine.frames[(mine.low + s.grain) / g.frame_grains];

@@ -31,8 +31,7 @@ struct move {
 	uint32_t size;       /* of the payload, 0 for none; at most pieces * piece */
 };
 
-/* Makes GROUP_PACKETS moves of each plan, and puts those in `listed` after them. A block for each
- * lot. */
+/* A block turns a plan into moves. Further blocks put those in `listed` after them. */
 struct plan_args {
 	struct grid grid;
 	const struct plan *plans;

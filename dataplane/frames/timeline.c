@@ -263,7 +263,8 @@ enum outcome timeline_take(struct timeline *t, const struct piece *piece, uint64
 	if (stray) {
 		hold(t, piece, after_silence);
 	} else {
-		dismiss(t);
+		if (t->count)
+			dismiss(t);
 		place(t, step, piece);
 	}
 	return TAKEN;

@@ -219,10 +219,16 @@ static uint32_t merge(struct slot *slot, struct range range, const struct group 
 		uint64_t word = bits_get(group->grains, bit) << g % 64 & bits_mask(g, range.to);
 		uint64_t taken = word & slot->grains[g / 64];
 
+		if (taken && !plan->any_taken) {
+			memset(plan->taken, 0, sizeof(plan->taken));
+			plan->any_taken = true;
+		}
 		if (taken)
 			bits_add(plan->taken, bit, taken >> g % 64);
 		slot->grains[g / 64] |= word;
-		fresh += (uint32_t)__builtin_popcountll(word & ~taken);
+		fresh += word == UINT64_MAX && !taken
+				 ? 64
+				 : (uint32_t)__builtin_popcountll(word & ~taken);
 	}
 	return fresh;
 }
@@ -236,6 +242,7 @@ void window_place_group(struct window *w, int64_t step, const struct group *grou
 	uint32_t from = (uint32_t)(low % w->grid.frame_grains);
 
 	plan->low = from;
+	plan->any_taken = false;
 	for (uint32_t i = 0, at = 0; at < span; i++, frame++, from = 0) {
 		struct range range = { from, MIN(from + span - at, w->grid.frame_grains) };
 		struct slot *slot = slot_of(w, frame);

@@ -31,12 +31,12 @@ enum gpudx_sample {
 
 /* Zero means the default in every field but `size` and `format`. */
 struct gpudx_stream_options {
-	size_t size;          /* sizeof this struct */
-	const char *format;   /* "NAME[,KEY=VALUE...]", such as "vdif,rate=1600" */
-	uint32_t memory;      /* enum gpudx_memory: where frames are assembled */
-	uint32_t convert;     /* enum gpudx_sample */
-	uint32_t steps;       /* in a frame; default: about 1 MiB of payload, or one picture or heap */
-	uint32_t window;      /* frames open at once; default: 4, or more if they are small */
+	size_t size;        /* sizeof this struct */
+	const char *format; /* "NAME[,KEY=VALUE...]", such as "vdif,rate=1600" */
+	uint32_t memory;    /* enum gpudx_memory: where frames are assembled */
+	uint32_t convert;   /* enum gpudx_sample */
+	uint32_t steps;  /* in a frame; default: about 1 MiB of payload, or one picture or heap */
+	uint32_t window; /* frames open at once; default: 4, or more if they are small */
 	uint64_t deadline_ns; /* a frame waits this long for its next packet; default 100 ms */
 	uint64_t pool_bytes;  /* for all frames, open or on loan; default 1 GiB, taken as needed */
 };
@@ -86,12 +86,11 @@ int gpudx_stream_open(struct gpudx_queue *const *queues, unsigned count,
 void gpudx_stream_close(struct gpudx_stream *stream);
 
 /*
- * Lends the next frame, finished and so ready for any CUDA stream. Besides the statuses of a queue's
- * waits, which come after all frames that are left, it can fail with:
- *   -EAGAIN   all that was fed has been read: feed more, or finish
- *   -ENODATA  the stream has ended
- *   -EINVAL   the packets are not of this format, or a key is missing; final
- *   -ENOBUFS  frames on loan fill `pool_bytes`: release some
+ * Lends the next frame, finished and so ready for any CUDA stream. Besides the statuses of a
+ * queue's waits, which come after all frames that are left, it can fail with: -EAGAIN   all that
+ * was fed has been read: feed more, or finish -ENODATA  the stream has ended -EINVAL   the packets
+ * are not of this format, or a key is missing; final -ENOBUFS  frames on loan fill `pool_bytes`:
+ * release some
  */
 int gpudx_stream_next(struct gpudx_stream *stream, const struct gpudx_frame **ret,
 		      uint64_t timeout_ns);
@@ -123,7 +122,7 @@ struct gpudx_stream_stats {
 	uint64_t bytes;
 	uint64_t placed;
 	uint64_t duplicate;
-	uint64_t late;      /* its frame had closed */
+	uint64_t late;      /* its frame had closed without it, or had left the window */
 	uint64_t ignored;   /* not data: context, descriptors, marked invalid, another channel */
 	uint64_t malformed; /* not of this format or geometry, or with a wild time */
 	uint64_t frames;    /* closed so far */
