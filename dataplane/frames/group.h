@@ -9,7 +9,7 @@
 #include "dataplane/frames/grid.h"
 
 #define MIN_GROUP 32 /* packets; a stream's groups are as large as fits one of its frames */
-#define MAX_GROUP 1024
+#define MAX_GROUP 512
 #define GROUP_GRAINS 2048
 #define GROUP_WORDS (GROUP_GRAINS / 64 + 1)
 #define GROUP_FRAMES 4
