@@ -8,10 +8,10 @@
 
 /* A complex sample is two of these, so conversion need not know of it. */
 struct coding {
-	uint8_t bits;    /* 1 to SAMPLE_MAX_BITS; 0 if unknown */
-	bool offset;     /* offset binary, not two's complement */
-	bool big_endian; /* high bytes first, and the first sample in a byte's high bits */
-	bool levels;     /* offset binary that stands for VLBI's quantiser levels */
+	uint8_t bits;     /* 1 to SAMPLE_MAX_BITS; 0 if unknown */
+	bool offset;      /* offset binary, not two's complement */
+	bool big_endian;  /* high bytes first, and the first sample in a byte's high bits */
+	bool levels;      /* offset binary that stands for VLBI's quantiser levels */
 	bool is_unsigned; /* counts from 0, as video does */
 };
 

@@ -53,7 +53,8 @@ struct geometry {
 	 * that share `time`, end to end. Grains and parts do not apply.
 	 */
 	bool by_timestamp;
-	uint32_t serial_bits; /* if not 0: `time` counts packets at this width, for an exact `missing` */
+	uint32_t serial_bits; /* if not 0: `time` counts packets at this width, for an exact
+				 `missing` */
 	uint64_t step_ns;     /* how long a step lasts, or 0 if that is unknown */
 
 	struct coding coding;
@@ -61,6 +62,7 @@ struct geometry {
 	/* A cell's samples, complex ones counted once; time first. Valid with a coding. */
 	uint32_t axes;
 	int64_t shape[GPUDX_FRAME_MAX_AXES - 2];
-	/* NumPy's name for those samples if the stream itself states it. Else raw frames are bytes. */
+	/* NumPy's name for those samples if the stream itself states it. Else raw frames are bytes.
+	 */
 	char raw_dtype[8];
 };
