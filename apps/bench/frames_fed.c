@@ -122,8 +122,7 @@ static void check_samples(const struct signal *signal, const void *data, uint64_
 				: host_check_frame(signal, data, first, steps);
 
 	if (wrong)
-		fail("packet %" PRIu64 " is wrong in %s frame",
-		     signal_at(signal, first, steps, wrong - 1), whose);
+		fail("place %u is wrong in %s frame from packet %" PRIu64, wrong - 1, whose, first);
 }
 
 static void check_mask(const struct feed *feed, const struct gpudx_frame *frame, uint32_t places)
