@@ -10,12 +10,12 @@
 /* A batch of one source's packets that the GPU is parsing, or has parsed. */
 struct survey {
 	struct track track;
-	struct group *groups;  /* pinned */
-	struct spot *spots;    /* on the GPU */
-	struct source *source; /* NULL once it is no longer wanted */
+	struct group *groups;   /* pinned */
+	struct parcel *parcels; /* on the GPU */
+	struct source *source;  /* NULL once it is no longer wanted */
 	uint64_t first, end;
 	uint64_t parser_changes;
-	uint64_t ticket; /* after which no plan reads the spots */
+	uint64_t ticket; /* after which no plan reads the parcels */
 	bool running;
 };
 

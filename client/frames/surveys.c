@@ -7,7 +7,7 @@
 
 static int open_survey(struct survey *survey, const struct gpu_mover *gpu, struct error *error)
 {
-	uint64_t spots = 0;
+	uint64_t parcels = 0;
 	void *groups = NULL;
 	int r = track_open(&survey->track, error);
 
@@ -16,9 +16,9 @@ static int open_survey(struct survey *survey, const struct gpu_mover *gpu, struc
 			      gpu->batch / gpu->group * sizeof(struct group),
 			      CUDA_REGISTER_PORTABLE_MAPPED);
 	if (r == 0)
-		r = CUDA_CALL(error, cuMemAlloc, &spots, gpu->batch * sizeof(struct spot));
+		r = CUDA_CALL(error, cuMemAlloc, &parcels, gpu->batch * sizeof(struct parcel));
 	survey->groups = groups;
-	survey->spots = (struct spot *)(uintptr_t)spots;
+	survey->parcels = (struct parcel *)(uintptr_t)parcels;
 	return r;
 }
 
@@ -49,8 +49,8 @@ void surveys_close(struct surveys *surveys)
 		track_close(&s->track);
 		if (s->groups)
 			cuda.cuMemFreeHost(s->groups);
-		if (s->spots)
-			cuda.cuMemFree((uintptr_t)s->spots);
+		if (s->parcels)
+			cuda.cuMemFree((uintptr_t)s->parcels);
 	}
 	if (surveys->channel_ids)
 		cuda.cuMemFree((uintptr_t)surveys->channel_ids);
@@ -77,7 +77,7 @@ static void launch(struct gpudx_stream *stream, struct survey *survey)
 	uint32_t count = (uint32_t)(survey->end - survey->first);
 	struct survey_args args = { *stream->assembler.parser, gpu->grid,
 				    source_range(survey->source, survey->first, count),
-				    survey->groups, survey->spots };
+				    survey->groups, survey->parcels };
 
 	args.parser.geometry.channel_ids = stream->surveys.channel_ids;
 	survey->parser_changes = stream->assembler.parser_changes;
@@ -149,7 +149,7 @@ static enum surveyed take_group(struct gpudx_stream *stream, struct survey *surv
 
 	if (group->counts[VERDICT_DATA]) {
 		plan = gpu_mover_plan(stream->gpu);
-		plan->spots = survey->spots + at;
+		plan->parcels = survey->parcels + at;
 		survey->ticket = stream->gpu->mover.ticket;
 	}
 	assembler_take_group(&stream->assembler, group, plan);

@@ -25,13 +25,13 @@ struct group {
 };
 
 /* What the parsing kernel leaves for the placing one. */
-struct spot {
+struct parcel {
 	const uint8_t *payload; /* NULL if there is nothing to place */
 	uint32_t grain;         /* from `low` */
 };
 
 struct __attribute__((aligned(64))) plan {
-	const struct spot *spots;
+	const struct parcel *parcels;
 	uint8_t *frames[GROUP_FRAMES];
 	uint32_t low; /* in the first of the frames */
 	bool any_taken;

@@ -123,7 +123,7 @@ GPUDX_KERNEL(frames_survey, survey_args, MAX_GROUP)
 	is_data = is_data && owners[bit] == me;
 	if (is_data && grain == found.high)
 		found.newest_counter = s.counter;
-	args.spots[index] = { is_data ? p.data + s.start : nullptr, bit };
+	args.parcels[index] = { is_data ? p.data + s.start : nullptr, bit };
 	__syncthreads();
 
 	/* Only the words that the CPU will read, since it has to fetch each line that is written.
@@ -156,7 +156,7 @@ GPUDX_KERNEL(frames_plan, plan_args, MAX_GROUP)
 			reinterpret_cast<const uint64_t *>(&args.plans[blockIdx.x])[i];
 	__syncthreads();
 
-	spot s = mine.spots[me];
+	parcel s = mine.parcels[me];
 
 	if (s.payload && !(mine.any_taken && mine.taken[s.grain / 64] >> s.grain % 64 & 1)) {
 		uint32_t grain = (mine.low + s.grain) % g.frame_grains,

@@ -22,7 +22,7 @@ struct survey_args {
 	struct grid grid;
 	struct packets packets;
 	struct group *groups;
-	struct spot *spots;
+	struct parcel *parcels;
 };
 
 struct move {

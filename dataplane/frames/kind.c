@@ -48,8 +48,8 @@ int settle_channels(struct format *format, struct study *study, size_t spots)
 	size_t count = format->given_channels;
 
 	if (!count)
-		count = survey_channels(study->spots, spots, study->last_chance,
-					format->channel_ids, MAX_CHANNELS);
+		count = tally_channels(study->spots, spots, study->last_chance, format->channel_ids,
+				       MAX_CHANNELS);
 	if (count > MAX_CHANNELS)
 		return fail(
 			study->error, EINVAL,

@@ -3,7 +3,7 @@
 
 #include "dataplane/frames/format.h"
 #include "dataplane/frames/keys.h"
-#include "dataplane/frames/survey.h"
+#include "dataplane/frames/tally.h"
 
 #define MAX_CELL_BYTES (256 * MiB)
 #define MAX_KEYS 20

@@ -10,7 +10,7 @@ frames_sources = [
   'kind.c',
   'layout.c',
   'pool.c',
-  'survey.c',
+  'tally.c',
   'timeline.c',
   'window.c',
 ]

@@ -182,11 +182,11 @@ static int learn(struct format *format, struct study *study)
 		if (custom_parse(c, study->packets[i], &s) == VERDICT_DATA)
 			study->values[count++] = s.size;
 	}
-	payload = settle(&values[KEY_PAYLOAD], survey_mode(study->values, count).value);
+	payload = settle(&values[KEY_PAYLOAD], tally_mode(study->values, count).value);
 	count = find_spots(c, study, payload, true);
-	format->time_period = survey_pace(study->spots, count, study->values).mean;
+	format->time_period = tally_pace(study->spots, count, study->values).mean;
 	count = find_spots(c, study, payload, false);
-	period = survey_pace(study->spots, count, study->values).mean;
+	period = tally_pace(study->spots, count, study->values).mean;
 	if (!count || (!period && !values[KEY_PERIOD].given && !study->last_chance))
 		return 0;
 	g->period = settle(&values[KEY_PERIOD], MIN(MAX(period, 1), INT64_MAX));

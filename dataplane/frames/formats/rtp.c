@@ -46,7 +46,7 @@ static bool keep_stream(struct format *format, struct study *study)
 	for (size_t i = 0; i < study->count; i++)
 		if (read_wanted(values, study->packets[i], &h))
 			study->values[count++] = (uint64_t)h.type << 32 | h.ssrc;
-	stream = survey_mode(study->values, count);
+	stream = tally_mode(study->values, count);
 	/* A quarter of all random bytes start like RTP, but no two have the same sender. */
 	if (stream.votes < (study->count > 1 || !study->last_chance ? 2 : 1))
 		return false;
@@ -86,11 +86,11 @@ static struct habits observe(struct study *study)
 		habits.marked += h.marked;
 		habits.largest = MAX(habits.largest, h.end - h.start);
 	}
-	size = survey_mode(study->values, habits.packets);
+	size = tally_mode(study->values, habits.packets);
 	habits.payload = (uint32_t)size.value;
 	habits.odd_sized = habits.packets - size.votes;
-	habits.timestamps = survey_distinct(study->spots, habits.packets);
-	habits.ticks = survey_pace(study->spots, habits.timestamps, study->values).mean;
+	habits.timestamps = tally_distinct(study->spots, habits.packets);
+	habits.ticks = tally_pace(study->spots, habits.timestamps, study->values).mean;
 	return habits;
 }
 

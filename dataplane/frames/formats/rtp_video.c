@@ -90,7 +90,7 @@ static uint64_t row_bytes(const struct span *spans, size_t count, const struct p
 	for (size_t i = 0; i < count; i++)
 		scratch[i] = (spans[i].first.pixel >> packing->pixel_shift) * packing->bytes +
 			     spans[i].first.bytes;
-	return survey_top(scratch, count, 0);
+	return tally_top(scratch, count, 0);
 }
 
 static bool fits_keys(const struct value *values, const struct packing *packing)
@@ -182,7 +182,7 @@ static int learn_pictures(struct format *format, struct study *study, const stru
 
 	for (size_t i = 0; i < count; i++)
 		study->values[i] = spans[i].last.row;
-	last_row = survey_top(study->values, count, ROW_GAP);
+	last_row = tally_top(study->values, count, ROW_GAP);
 	for (size_t i = 0; i < count; i++) {
 		markers += spans[i].header.marked && spans[i].last.row == last_row;
 		/* A timestamp needs two packets to vouch for it, unless one is a whole picture. */
@@ -190,8 +190,8 @@ static int learn_pictures(struct format *format, struct study *study, const stru
 		    (i && spans[i].header.timestamp == spans[i - 1].header.timestamp))
 			study->spots[pictures++] = (struct spot){ spans[i].header.timestamp, 0 };
 	}
-	pictures = survey_distinct(study->spots, pictures);
-	period = survey_pace(study->spots, pictures, study->values).mean;
+	pictures = tally_distinct(study->spots, pictures);
+	period = tally_pace(study->spots, pictures, study->values).mean;
 	if (!values[KEY_HEIGHT].given && !markers && pictures < (study->last_chance ? 2 : 3))
 		return missing_key(study, "how many rows a picture has", "height");
 	if (!values[KEY_PERIOD].given && !period && !(markers && study->last_chance))
@@ -235,7 +235,7 @@ int rtp_learn_video(struct format *format, struct study *study)
 	for (size_t i = 0; i < count; i++)
 		study->values[i] = spans[i].bytes;
 	g->cell_bytes = r->rows * r->row_bytes;
-	g->packet_bytes = (uint32_t)MIN(survey_mode(study->values, count).value, g->cell_bytes);
+	g->packet_bytes = (uint32_t)MIN(tally_mode(study->values, count).value, g->cell_bytes);
 	g->grain = r->pgroup;
 	g->part_bytes = r->row_bytes;
 	g->counter_bits = g->serial_bits = 32;

@@ -36,7 +36,7 @@ struct seen {
 	bool has_start;
 	/* Where the chosen item would lie, were there no descriptors. Size 0 if it is absent. */
 	uint64_t bare_bytes;
-	struct extent item;
+	struct item_span item;
 };
 
 struct census {
@@ -84,7 +84,7 @@ static void sort_heaps(struct census *c)
 	for (size_t i = 0; i < study->count; i++)
 		if (resembles(study->packets[i]))
 			study->values[count++] = study->packets[i].data[3];
-	c->parser->address_bits = survey_mode(study->values, count).value == 6 ? 48 : 40;
+	c->parser->address_bits = tally_mode(study->values, count).value == 6 ? 48 : 40;
 	count = 0;
 	for (size_t i = 0; i < study->count; i++) {
 		struct spead_packet p;
@@ -132,8 +132,8 @@ static uint32_t usual_item(struct census *c)
 
 		take_in_hand(c, heap);
 		for (uint32_t i = 0; i < c->pointers.count; i++) {
-			struct extent e;
-			uint32_t id = pointers_extent(&c->pointers, i, &e);
+			struct item_span e;
+			uint32_t id = pointers_item(&c->pointers, i, &e);
 
 			if (id >= FIRST_ITEM && e.size > most) {
 				most = e.size;
@@ -143,10 +143,10 @@ static uint32_t usual_item(struct census *c)
 		if (most)
 			c->study->values[count++] = heap->largest;
 	}
-	return (uint32_t)survey_mode(c->study->values, count).value;
+	return (uint32_t)tally_mode(c->study->values, count).value;
 }
 
-static void read_descriptor(struct census *c, const struct seen *heap, struct extent e)
+static void read_descriptor(struct census *c, const struct seen *heap, struct item_span e)
 {
 	autofree uint8_t *copy = e.size && e.size <= MAX_DESCRIPTOR ? malloc(e.size) : NULL;
 	uint64_t have = 0;
@@ -174,11 +174,11 @@ static void measure_heap(struct census *c, struct seen *heap)
 
 	take_in_hand(c, heap);
 	for (uint32_t i = 0; i < c->pointers.count; i++) {
-		struct extent e;
-		uint32_t id = pointers_extent(&c->pointers, i, &e);
+		struct item_span e;
+		uint32_t id = pointers_item(&c->pointers, i, &e);
 
 		if (id == c->parser->item)
-			heap->item = (struct extent){ e.offset - descriptors, e.size };
+			heap->item = (struct item_span){ e.offset - descriptors, e.size };
 		if (id != SPEAD_DESCRIPTOR)
 			continue;
 		descriptors += e.size;
@@ -202,14 +202,14 @@ static size_t learn_layout(struct census *c)
 		if (heap->item.size && heap->bare_bytes <= MAX_CELL_BYTES)
 			values[count++] = ~(heap->item.size << 32 | heap->bare_bytes);
 	}
-	sizes = survey_mode(values, count);
+	sizes = tally_mode(values, count);
 	d->item_bytes = (uint32_t)(~sizes.value >> 32);
 	d->heap_bytes = (uint32_t)~sizes.value;
 	count = 0;
 	for (const struct seen *heap = c->heaps; heap < c->heaps + c->count; heap++)
 		if (heap->item.size == d->item_bytes && heap->bare_bytes == d->heap_bytes)
 			values[count++] = heap->item.offset;
-	d->item_offset = (uint32_t)survey_mode(values, count).value;
+	d->item_offset = (uint32_t)tally_mode(values, count).value;
 
 	/* If other heaps have the same size, a later packet cannot tell which kind it is from. */
 	count = 0;
@@ -266,7 +266,7 @@ static struct pace find_pace(struct census *c)
 {
 	size_t spots = find_spots(c, c->parser->time_item == SPEAD_HEAP_COUNTER);
 
-	return survey_pace(c->study->spots, spots, c->study->values);
+	return tally_pace(c->study->spots, spots, c->study->values);
 }
 
 /* MeerKAT's items are taken if every packet has them, and its timestamps advance evenly. */
@@ -388,12 +388,12 @@ static struct cuts find_cuts(struct census *c)
 	for (size_t i = 0; i < cuts.pieces; i++)
 		if (pieces[i].counter == 0)
 			study->values[count++] = pieces[i].channel;
-	cuts.lead = survey_mode(study->values, count);
+	cuts.lead = tally_mode(study->values, count);
 	count = 0;
 	for (size_t i = 0; i < cuts.pieces; i++)
 		if (pieces[i].counter && pieces[i].counter + pieces[i].channel < d->item_bytes)
 			study->values[count++] = pieces[i].channel;
-	cuts.usual = count ? survey_mode(study->values, count) : cuts.lead;
+	cuts.usual = count ? tally_mode(study->values, count) : cuts.lead;
 	if (!cuts.usual.votes)
 		cuts.usual.value = d->item_bytes;
 	for (size_t i = 0; i < cuts.pieces; i++) {

@@ -86,7 +86,7 @@ bool spead_describe(struct wire descriptor, uint32_t address_bits, uint32_t item
 	struct pointers pointers = { .address_bits = address_bits };
 	const uint8_t *payload;
 	struct spead_packet p;
-	struct extent e;
+	struct item_span e;
 
 	if (spead_read(&reader, descriptor, &p) != VERDICT_DATA || p.time != item)
 		return false;

@@ -51,7 +51,7 @@ void pointers_sort(struct pointers *pointers)
 	}
 }
 
-uint32_t pointers_extent(const struct pointers *pointers, uint32_t i, struct extent *ret)
+uint32_t pointers_item(const struct pointers *pointers, uint32_t i, struct item_span *ret)
 {
 	const uint64_t *list = pointers->list;
 	uint64_t offset = low_bits(list[i], pointers->address_bits), end = pointers->heap_bytes;
@@ -60,14 +60,14 @@ uint32_t pointers_extent(const struct pointers *pointers, uint32_t i, struct ext
 		end = low_bits(list[i + 1], pointers->address_bits);
 	if (list[i] >> 63 || offset > end || end > pointers->heap_bytes)
 		return SPEAD_PADDING;
-	*ret = (struct extent){ offset, end - offset };
+	*ret = (struct item_span){ offset, end - offset };
 	return spead_id(list[i], pointers->address_bits);
 }
 
-bool pointers_find(const struct pointers *pointers, uint32_t id, struct extent *ret)
+bool pointers_find(const struct pointers *pointers, uint32_t id, struct item_span *ret)
 {
 	for (uint32_t i = 0; i < pointers->count; i++)
-		if (pointers_extent(pointers, i, ret) == id)
+		if (pointers_item(pointers, i, ret) == id)
 			return true;
 	return false;
 }
@@ -140,7 +140,7 @@ static enum verdict judge(const struct parser *parser, struct heap *heap, struct
 {
 	const struct spead_parser *d = &parser->spead;
 	struct spead_packet p;
-	struct extent item = { 0 };
+	struct item_span item = { 0 };
 
 	pointers_sort(&heap->pointers);
 	spead_clear(&p);

@@ -13,7 +13,7 @@ struct pointers {
 	uint64_t heap_bytes;
 };
 
-struct extent {
+struct item_span {
 	uint64_t offset, size;
 };
 
@@ -24,9 +24,9 @@ void pointers_add(struct pointers *pointers, const uint8_t *packet, const struct
 void pointers_sort(struct pointers *pointers);
 
 /* Returns the id of the i-th item and where it lies, or SPEAD_PADDING if it is not in the heap. */
-uint32_t pointers_extent(const struct pointers *pointers, uint32_t i, struct extent *ret);
+uint32_t pointers_item(const struct pointers *pointers, uint32_t i, struct item_span *ret);
 
-bool pointers_find(const struct pointers *pointers, uint32_t id, struct extent *ret);
+bool pointers_find(const struct pointers *pointers, uint32_t id, struct item_span *ret);
 
 /* What a descriptor says of an item. */
 struct description {

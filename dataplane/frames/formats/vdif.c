@@ -86,7 +86,7 @@ static struct vote vote_on_time(struct study *study, uint32_t (*part)(uint64_t))
 {
 	for (size_t i = 0; i < study->count; i++)
 		study->values[i] = part(load_le64(study->packets[i].data));
-	return survey_mode(study->values, study->count);
+	return tally_mode(study->values, study->count);
 }
 
 /* EDV 1 and 3 state the bandwidth, which is half the rate of real samples. */
@@ -103,7 +103,7 @@ static uint32_t stated_rate(const struct vdif_parser *v, struct study *study)
 		if ((frame[19] == 1 || frame[19] == 3) && load_le32(frame + 20) == SYNC_WORD)
 			study->values[count++] = load_le32(frame + 16);
 	}
-	word = survey_mode(study->values, count);
+	word = tally_mode(study->values, count);
 	hertz = (word.value & 0x7fffff) * (word.value >> 23 & 1 ? 1000000 : 1000);
 	if (word.votes * 2 <= study->count ||
 	    __builtin_mul_overflow(2 * hertz, bits, &per_second) || per_second % frame_bits ||
@@ -130,7 +130,7 @@ static void observe_rate(struct vdif_parser *v, struct study *study, uint32_t re
 		if (!v->rate || second_of(when) >= v->second)
 			spots[count++] = (struct spot){ frame_of(when), second_of(when) };
 	}
-	count = survey_distinct(spots, count);
+	count = tally_distinct(spots, count);
 	for (size_t i = 0; i < count; i++) {
 		uint32_t second = spots[i].channel;
 		bool alone = (i == 0 || spots[i - 1].channel != second) &&
@@ -146,7 +146,7 @@ static void observe_rate(struct vdif_parser *v, struct study *study, uint32_t re
 			reached = (uint32_t)spots[i].counter;
 	}
 	study->values[frames++] = reached;
-	top = (uint32_t)survey_top(study->values, frames, FRAME_GAP);
+	top = (uint32_t)tally_top(study->values, frames, FRAME_GAP);
 	top = MAX(top, reached);
 	v->open = !rolled_over && top >= v->rate;
 	if (rolled_over)
@@ -187,7 +187,7 @@ static int learn(struct format *format, struct study *study)
 	for (size_t i = 0; i < study->count; i++)
 		if (is_frame(study->packets[i], 0))
 			study->values[count++] = layout_of(study->packets[i].data);
-	layout = survey_mode(study->values, count);
+	layout = tally_mode(study->values, count);
 	if (!layout.votes)
 		return 0;
 	v->layout = layout.value & VDIF_LAYOUT;

@@ -91,7 +91,7 @@ static uint32_t data_header(struct study *study)
 		for (const struct wire *w = study->packets; w < study->packets + study->count; w++)
 			if (resembles(*w) && w->data[0] >> 5 == pair)
 				study->values[count++] = load_be32(w->data) & ~VITA49_COUNT;
-	return (uint32_t)survey_mode(study->values, count).value;
+	return (uint32_t)tally_mode(study->values, count).value;
 }
 
 static bool is_wanted(const struct format *format, uint32_t stream)
@@ -130,7 +130,7 @@ static struct vote vote_on_context(const struct format *format, struct study *st
 
 	for (size_t i = 0; i < study->count; i++)
 		count += context_field(format, study->packets[i], field, &study->values[count]);
-	return survey_mode(study->values, count);
+	return tally_mode(study->values, count);
 }
 
 static void learn_coding(struct format *format, struct study *study)
@@ -204,11 +204,11 @@ static int learn_clock(struct format *format, struct study *study, uint64_t samp
 	if (fraction == FRACTION_SAMPLES && v->seconds_at)
 		v->ticks = rate >> RATE_RADIX;
 	spots = find_spots(v, study);
-	measured = survey_pace(study->spots, spots, study->values).mean;
+	measured = tally_pace(study->spots, spots, study->values).mean;
 	/* Some senders leave their timestamps at zero. */
 	if (!measured && !values[KEY_BY].given && !v->by_count) {
 		v->by_count = true;
-		v->by_count = survey_pace(study->spots, find_spots(v, study), study->values).usual;
+		v->by_count = tally_pace(study->spots, find_spots(v, study), study->values).usual;
 	}
 	g->period = 1;
 	g->counter_bits = settle(&values[KEY_BY], v->by_count) ? 4 : 64;

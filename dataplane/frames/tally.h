@@ -11,10 +11,10 @@ struct vote {
 };
 
 /* The most common value; of several, the lowest. */
-struct vote survey_mode(uint64_t *values, size_t count);
+struct vote tally_mode(uint64_t *values, size_t count);
 
 /* The highest value that has another, or its twin, at most `gap` below it. Else the lowest. */
-uint64_t survey_top(uint64_t *values, size_t count, uint64_t gap);
+uint64_t tally_top(uint64_t *values, size_t count, uint64_t gap);
 
 uint64_t greatest_divisor(uint64_t a, uint64_t b);
 
@@ -25,7 +25,7 @@ struct spot {
 };
 
 /* Sorts by channel and counter, and returns how many differ. Those come first. */
-size_t survey_distinct(struct spot *spots, size_t count);
+size_t tally_distinct(struct spot *spots, size_t count);
 
 /* How the counter advances. All are 0 if it never does. */
 struct pace {
@@ -35,11 +35,11 @@ struct pace {
 };
 
 /* `scratch` has room for `count`. */
-struct pace survey_pace(struct spot *spots, size_t count, uint64_t *scratch);
+struct pace tally_pace(struct spot *spots, size_t count, uint64_t *scratch);
 
 /*
  * Writes up to `room` channel ids, ascending, and returns how many there are. Returns 0 while some
  * may not have shown themselves, unless this is the last chance.
  */
-size_t survey_channels(struct spot *spots, size_t count, bool last_chance, uint32_t *ids,
-		       size_t room);
+size_t tally_channels(struct spot *spots, size_t count, bool last_chance, uint32_t *ids,
+		      size_t room);

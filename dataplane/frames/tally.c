@@ -1,4 +1,4 @@
-#include "dataplane/frames/survey.h"
+#include "dataplane/frames/tally.h"
 
 /* Beside a channel that was seen in this many steps, one that was seen in only one is a stray. */
 #define STEPS_TO_TELL_STRAYS 4
@@ -19,7 +19,7 @@ static size_t run_of_values(const uint64_t *values, size_t count)
 	return run;
 }
 
-struct vote survey_mode(uint64_t *values, size_t count)
+struct vote tally_mode(uint64_t *values, size_t count)
 {
 	struct vote best = { 0 };
 
@@ -32,7 +32,7 @@ struct vote survey_mode(uint64_t *values, size_t count)
 	return best;
 }
 
-uint64_t survey_top(uint64_t *values, size_t count, uint64_t gap)
+uint64_t tally_top(uint64_t *values, size_t count, uint64_t gap)
 {
 	qsort(values, count, sizeof(*values), compare_values);
 	while (count > 1 && values[count - 1] - values[count - 2] > gap)
@@ -60,7 +60,7 @@ static int compare_spots(const void *left, const void *right)
 	return compare_values(&a->counter, &b->counter);
 }
 
-size_t survey_distinct(struct spot *spots, size_t count)
+size_t tally_distinct(struct spot *spots, size_t count)
 {
 	size_t kept = 0;
 
@@ -75,18 +75,18 @@ size_t survey_distinct(struct spot *spots, size_t count)
 }
 
 /* A counter's wrap looks like one wild advance, and is outvoted like one. */
-struct pace survey_pace(struct spot *spots, size_t count, uint64_t *scratch)
+struct pace tally_pace(struct spot *spots, size_t count, uint64_t *scratch)
 {
 	size_t advances = 0, near = 0;
 	unsigned __int128 sum = 0;
 	struct pace pace = { 0 };
 	struct vote usual;
 
-	count = survey_distinct(spots, count);
+	count = tally_distinct(spots, count);
 	for (size_t i = 1; i < count; i++)
 		if (spots[i].channel == spots[i - 1].channel)
 			scratch[advances++] = spots[i].counter - spots[i - 1].counter;
-	usual = survey_mode(scratch, advances);
+	usual = tally_mode(scratch, advances);
 	if (!usual.votes)
 		return pace;
 	/* Under heavy jitter no two advances agree. */
@@ -117,12 +117,12 @@ static size_t run_of_channel(const struct spot *spots, size_t count)
 	return run;
 }
 
-size_t survey_channels(struct spot *spots, size_t count, bool last_chance, uint32_t *ids,
-		       size_t room)
+size_t tally_channels(struct spot *spots, size_t count, bool last_chance, uint32_t *ids,
+		      size_t room)
 {
 	size_t most = 0, fewest = SIZE_MAX, found = 0;
 
-	count = survey_distinct(spots, count);
+	count = tally_distinct(spots, count);
 	for (size_t i = 0, steps; i < count; i += steps) {
 		steps = run_of_channel(spots + i, count - i);
 		most = MAX(most, steps);
