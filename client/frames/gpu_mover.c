@@ -275,7 +275,9 @@ static void destroy(struct mover *mover)
 int gpu_mover_new(const struct gpu *gpu, struct gpu_mover **ret, struct error *error)
 {
 	static const struct mover_ops ops = { prepare, move, alloc, free_frame, passed, destroy };
-	struct gpu_mover m = { .mover = { &ops, gpu->device }, .gpu = *gpu, .from_host = true };
+	struct gpu_mover m = { .mover = { &ops, .device = gpu->device },
+			       .gpu = *gpu,
+			       .from_host = true };
 	int r = kernel_find(gpu, frames_kernels, "frames_survey", &m.survey, error);
 
 	if (r == 0)

@@ -47,12 +47,12 @@ static int open_sources(struct gpudx_stream *stream, struct gpudx_queue *const *
 }
 
 int gpudx_stream_open(struct gpudx_queue *const *queues, unsigned count,
-		      const struct gpudx_stream_options *given, struct gpudx_stream **ret)
+		      const struct gpudx_stream_options *options, struct gpudx_stream **ret)
 {
-	struct gpudx_stream_options options;
+	struct gpudx_stream_options copy;
 	struct gpudx_stream *stream;
 	struct mover *mover = NULL;
-	int r = read_sized(&options, sizeof(options), given, "gpudx_stream_options");
+	int r = read_sized(&copy, sizeof(copy), options, "gpudx_stream_options");
 
 	if (r < 0)
 		return r;
@@ -66,9 +66,9 @@ int gpudx_stream_open(struct gpudx_queue *const *queues, unsigned count,
 	stream->limit = UINT64_MAX;
 	learning_begin(stream);
 
-	r = make_mover(options.memory, &stream->gpu, &mover);
+	r = make_mover(copy.memory, &stream->gpu, &mover);
 	if (r == 0)
-		r = assembler_init(&stream->assembler, &options, mover, last_error());
+		r = assembler_init(&stream->assembler, &copy, mover, last_error());
 	if (r == 0)
 		r = open_sources(stream, queues, count);
 	if (r < 0) {

@@ -64,7 +64,7 @@ __device__ __forceinline__ uint32_t pair_bits(Pair pair)
 {
 	uint32_t bits;
 
-	memcpy(&bits, &pair, sizeof(bits));
+	memcpy(&bits, static_cast<const void *>(&pair), sizeof(bits));
 	return bits;
 }
 
@@ -185,6 +185,7 @@ __device__ __forceinline__ bool convert_to(team t, coding c, body b)
 	}
 }
 
+/* NOLINTBEGIN(bugprone-implicit-widening-*): offsets into shared memory are 32 bits */
 __device__ __forceinline__ void copy_body(team t, body b)
 {
 	const uint32_t *w = b.from + b.bit / 32 + 4 * t.rank;
@@ -197,7 +198,10 @@ __device__ __forceinline__ void copy_body(team t, body b)
 							__funnelshift_r(w[2], w[3], b.bit),
 							__funnelshift_r(w[3], w[4], b.bit));
 }
+/* NOLINTEND(bugprone-implicit-widening-*) */
 
+/* NOLINTBEGIN(clang-analyzer-core.*): it knows no min(), so misses that an empty move is left out
+ */
 __device__ __forceinline__ bool convert_body(team t, coding c, gpudx_sample type, body b)
 {
 	if (!b.from) {
@@ -270,3 +274,4 @@ __device__ __forceinline__ void convert_piece(team t, coding c, gpudx_sample typ
 			reinterpret_cast<uint32_t *>(to)[i] = value;
 	}
 }
+/* NOLINTEND(clang-analyzer-core.*) */

@@ -57,7 +57,7 @@ struct holes holes_clear(const struct geometry *geometry, const struct grid *gri
 {
 	const struct gpudx_frame *frame = &buffer->frame;
 	uint32_t begin = frame->begin * grid->step_grains, end = frame->end * grid->step_grains;
-	uint32_t from = begin, to = begin;
+	uint32_t from, to = begin;
 	struct holes holes = { 0 };
 
 	memset(buffer->mask, 1, (size_t)grid->channels * grid->steps * frame->parts);

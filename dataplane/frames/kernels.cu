@@ -28,7 +28,8 @@ __device__ bool find_grain(const survey_args &args, const sighting &first, const
 {
 	const grid &g = args.grid;
 	int64_t step = steps_between(&args.parser.geometry, first.counter, s.counter);
-	int64_t grain = step * g.step_grains + s.channel * g.cell_grains;
+	uint32_t in_step = s.channel * g.cell_grains;
+	int64_t grain = step * g.step_grains + in_step;
 
 	if (g.cell_grains > 1)
 		grain += s.offset / g.grain;
@@ -130,7 +131,7 @@ GPUDX_KERNEL(frames_survey, survey_args, MAX_GROUP)
 	 */
 	uint32_t used = min((uint32_t)found.high - (uint32_t)found.low, GROUP_GRAINS - 1U) / 64 + 2;
 
-	for (uint32_t i = me; i < offsetof(group, grains) / sizeof(*words) + 2 * used;
+	for (uint32_t i = me; i < offsetof(group, grains) / sizeof(*words) + size_t{ 2 } * used;
 	     i += blockDim.x)
 		reinterpret_cast<uint32_t *>(&args.groups[blockIdx.x])[i] = words[i];
 }
@@ -181,6 +182,7 @@ GPUDX_KERNEL(frames_move, move_args, MOVE_THREADS)
 	__shared__ uint4 staged[MOVE_THREADS * lane_words + MOVE_THREADS / 8 * spare_words];
 	team t = { threadIdx.x & ((1U << args.team_bits) - 1), 1U << args.team_bits };
 	uint32_t teams = MOVE_THREADS >> args.team_bits, mine = threadIdx.x >> args.team_bits;
+	/* NOLINTNEXTLINE(bugprone-implicit-widening-*): offsets into shared memory are 32 bits */
 	uint4 *stage = staged + mine * (t.size * lane_words + spare_words);
 	uint32_t total = args.count * args.pieces;
 
