@@ -79,6 +79,12 @@ static int look_up(struct receiver *r, bool found_nothing)
 	return found_nothing && o->out ? sink_flush(&r->sink) : 0;
 }
 
+static bool is_vdif(const char *format)
+{
+	format += strspn(format, " ");
+	return strcspn(format, ", ") == 4 && strncasecmp(format, "vdif", 4) == 0;
+}
+
 static int take_frames(struct receiver *r)
 {
 	int status, written = 0;
@@ -87,13 +93,14 @@ static int take_frames(struct receiver *r)
 		const struct gpudx_frame *frame;
 
 		status = gpudx_stream_next(r->stream, &frame, TICK);
+		gpudx_stream_get_stats(r->stream, &r->outcome.stream);
 		if (status == 0) {
+			r->array.keep_one_channel = is_vdif(r->outcome.stream.format);
 			written = r->options->out ? array_append(&r->array, frame) : 0;
 			gpudx_frame_release(frame);
 		} else if (status != -ETIMEDOUT) {
 			outcome_end(&r->outcome, status);
 		}
-		gpudx_stream_get_stats(r->stream, &r->outcome.stream);
 		if (written < 0 || look_up(r, status == -ETIMEDOUT) < 0)
 			return -1;
 	} while (status == 0 || status == -ETIMEDOUT);
@@ -160,19 +167,13 @@ static int take_payloads(struct receiver *r)
 	return 0;
 }
 
-static bool is_vdif(const char *format)
-{
-	format += strspn(format, " ");
-	return strcspn(format, ", ") == 4 && strncasecmp(format, "vdif", 4) == 0;
-}
-
 static int open_stream(struct receiver *r)
 {
 	struct gpudx_stream_options options = r->options->stream;
 	int status;
 
+	r->array = (struct array){ .sink = &r->sink };
 	/* VDIF is saved as baseband reads it. */
-	r->array = (struct array){ .sink = &r->sink, .keep_one_channel = is_vdif(options.format) };
 	if (is_vdif(options.format) && r->options->out && !r->options->convert_given)
 		options.convert = GPUDX_SAMPLE_F32;
 

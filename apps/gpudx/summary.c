@@ -80,7 +80,8 @@ static void say_output(const struct sink *sink)
 	for (unsigned i = 0; i < layout->axes; i++)
 		snprintf(shape + strlen(shape), sizeof(shape) - strlen(shape), "%s%" PRId64,
 			 i ? ", " : "", layout->shape[i]);
-	say("wrote %s: shape (%s), dtype %s%s", sink->path, shape, layout->dtype,
+	say("wrote %s%s: shape (%s), dtype %s%s", sink->path, sink->npy ? "" : ", with no header",
+	    shape, layout->dtype,
 	    layout->dtype[1] == 'V' ? "; NumPy has no bfloat16, so use .view(ml_dtypes.bfloat16)"
 				    : "");
 }

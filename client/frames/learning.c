@@ -26,10 +26,10 @@ static bool is_drained(const struct source *s)
 }
 
 /* The sources take turns, so that the lesson is roughly in order of time. */
-static int teach(struct gpudx_stream *stream, size_t total, bool last_chance, bool whole)
+static int teach(struct gpudx_stream *stream, size_t total, bool spent, bool too_long, bool whole)
 {
 	autofree struct held *packets = calloc(total, sizeof(*packets));
-	struct lesson lesson = { packets, 0, last_chance, false, 0 };
+	struct lesson lesson = { packets, .last_chance = spent || too_long, .may_wait = !spent };
 
 	if (!packets)
 		return fail(&stream->failure, ENOMEM, "no memory for a stream's first packets");
@@ -69,17 +69,17 @@ int learning_step(struct gpudx_stream *stream, uint64_t now)
 	}
 	if (!l->since)
 		l->since = l->tried = now;
+	if (format_awaits_data(stream->assembler.format))
+		l->since = now;
 	overdue = live && now - l->tried >= TRY_EVERY;
 	if (live)
 		stream->wake = l->tried + TRY_EVERY;
 	if (!enough && !overdue && !pressed)
 		return any;
 
-	/* A stream that has only paused, or is very slow, is not asked for a key that it will show.
-	 */
-	spent |= live && now - l->since >= GIVE_UP && total > 1;
 	spent |= l->wanted > MAX_PACKETS;
-	r = teach(stream, total, spent, whole);
+	/* A very slow stream is not asked, after one packet, for a key that it will show. */
+	r = teach(stream, total, spent, live && now - l->since >= GIVE_UP && total > 1, whole);
 	if (r < 0)
 		return r;
 	l->is_on = r == 0;

@@ -113,6 +113,22 @@ static int final_status(const struct gpudx_stream *stream)
 	return fail(last_error(), ENODATA, "the stream has ended");
 }
 
+/* A file's cut may be why there was too little to learn from. */
+static int report_failure(const struct gpudx_stream *stream)
+{
+	for (const struct source *s = stream->sources; s < stream->sources + stream->count; s++)
+		if (s->status == -EBADMSG) {
+			struct error cut;
+
+			queue_fail(s->queue, s->status);
+			cut = *last_error();
+			return fail(last_error(), stream->failure.code, "%s; and %s",
+				    stream->failure.message, cut.message);
+		}
+	*last_error() = stream->failure;
+	return -stream->failure.code;
+}
+
 /* Returns why waiting would be of no use, or 0. */
 static int find_dead_end(struct gpudx_stream *stream)
 {
@@ -175,10 +191,8 @@ static int wait_for_frame(struct gpudx_stream *stream, struct buffer **ret, uint
 		*ret = lend(stream);
 		if (*ret)
 			return 0;
-		if (r < 0) {
-			*last_error() = stream->failure;
-			return r;
-		}
+		if (r < 0)
+			return report_failure(stream);
 		if (r > 0)
 			progress = now;
 		else if ((r = find_dead_end(stream)))

@@ -28,7 +28,7 @@ struct surveys {
 struct learning {
 	bool is_on;
 	size_t wanted;         /* packets from each source, before the next try */
-	uint64_t since, tried; /* the first packet's time, and the last try's */
+	uint64_t since, tried; /* when data began to come, and the last try's */
 };
 
 struct gpudx_stream {

@@ -75,15 +75,21 @@ static int set_up_cutter(struct assembler *a, struct layout *layout, struct erro
 static int64_t find_start(struct assembler *a, const struct layout *layout,
 			  const struct lesson *lesson, struct sighting *sightings)
 {
+	uint64_t last_blank = 0;
 	size_t count = 0;
 
 	a->timeline.window.size = layout->window;
 	a->timeline.window.grid = layout->grid;
 	for (size_t i = 0; i < lesson->count; i++) {
 		const struct held *packet = &lesson->packets[i];
+		struct sighting s = format_glimpse(a->format, packet->data, packet->size);
 
-		sightings[count] = format_glimpse(a->format, packet->data, packet->size);
-		count += sightings[count].verdict == VERDICT_DATA;
+		/* Fillers that all have one made-up time must not vouch for each other. */
+		if (s.verdict == VERDICT_DATA ||
+		    (s.verdict == VERDICT_BLANK && s.counter != last_blank))
+			sightings[count++] = s;
+		if (s.verdict == VERDICT_BLANK)
+			last_blank = s.counter;
 	}
 	return count ? timeline_start(&a->timeline, sightings, count) : 0;
 }
@@ -129,7 +135,7 @@ int assembler_learn(struct assembler *a, struct lesson *lesson, bool whole, stru
 	int r;
 
 	lesson->need_coding = a->options.convert != GPUDX_SAMPLE_RAW;
-	lesson->newest = a->timeline.anchor.counter;
+	lesson->newest = a->pool ? timeline_reached(&a->timeline) : 0;
 	r = format_learn(a->format, lesson, error);
 	a->parser_changes++;
 	return r <= 0 || a->pool ? r : set_up(a, lesson, whole, error);
@@ -186,13 +192,15 @@ enum outcome assembler_take(struct assembler *a, const struct arrival *arrival, 
 		look_closer(a, arrival->size, &piece);
 		flags &= ~(unsigned)TAKE_PATIENTLY; /* the format must not see it twice */
 	}
+	if (s->verdict == VERDICT_BLANK)
+		*s = format_glimpse(a->format, arrival->packet.host, arrival->size);
 	if (s->verdict == VERDICT_RELEARN && !(flags & TAKE_AS_LEARNED))
 		return RELEARN;
 
 	if (s->verdict == VERDICT_VOID) {
 		*s = (struct sighting){ s->counter, .sender = a->timeline.anchor.sender, .size = 1,
 					.verdict = VERDICT_VOID };
-	} else if (s->verdict != VERDICT_DATA) {
+	} else if (s->verdict != VERDICT_DATA && s->verdict != VERDICT_BLANK) {
 		count(&a->stats, s->verdict, piece.packets);
 		return TAKEN;
 	}

@@ -204,11 +204,12 @@ static int finish_samples(struct format *format, const struct study *study)
 	return 1;
 }
 
-static int learn_first(struct format *format, struct study *study)
+static int learn_first(struct format *format, struct study *study, bool may_wait)
 {
 	bool can_judge = study->last_chance || study->count >= PACKETS_TO_JUDGE;
 	int likely = recognise(study), r;
 
+	format->awaits_data = false;
 	if (!format->kind && likely >= 0 && can_judge)
 		set_kind(format, likely);
 	if (!format->kind)
@@ -224,7 +225,7 @@ static int learn_first(struct format *format, struct study *study)
 	r = format->kind->learn(format, study);
 	if (r > 0)
 		r = finish_samples(format, study);
-	if (r == 0 && study->last_chance)
+	if (r == 0 && study->last_chance && !(format->awaits_data && may_wait))
 		return wrong_format(format, study, likely);
 	format->learned = r > 0;
 	return r;
@@ -258,11 +259,16 @@ int format_learn(struct format *format, const struct lesson *lesson, struct erro
 	if (format->learned)
 		return format->kind->learn_again ? format->kind->learn_again(format, &study) : 1;
 
-	r = learn_first(format, &study);
+	r = learn_first(format, &study, lesson->may_wait);
 	for (size_t i = 0; i < MAX_KEYS && r <= 0; i++)
 		if (!format->values[i].given)
 			format->values[i] = (struct value){ .key = format->values[i].key };
 	return r;
+}
+
+bool format_awaits_data(const struct format *format)
+{
+	return format->awaits_data;
 }
 
 void format_special(struct format *format, const uint8_t *packet, uint32_t size,
@@ -288,12 +294,13 @@ struct sighting format_glimpse(const struct format *format, const uint8_t *packe
 {
 	const struct parser *parser = &format->parser;
 	struct sighting sighting = parse_within(parser, packet, size, size);
-	uint32_t rest = size - parser->skip;
+	uint32_t skip = MIN(parser->skip, size);
+	struct wire wire = { packet + skip, size - skip, size - skip };
 
-	if (sighting.verdict == VERDICT_SPECIAL &&
-	    format->kind->glimpse(parser, (struct wire){ packet + parser->skip, rest, rest },
-				  &sighting))
+	if (sighting.verdict == VERDICT_SPECIAL && format->kind->glimpse(parser, wire, &sighting))
 		sighting.verdict = VERDICT_DATA;
+	if (sighting.verdict == VERDICT_BLANK)
+		sighting.verdict = (uint8_t)format->kind->date_blank(parser, wire, &sighting);
 	return sighting;
 }
 

@@ -20,7 +20,8 @@ struct lesson {
 	size_t count;
 	bool last_chance; /* no more will be held: decide, or name the key that is missing */
 	bool need_coding; /* samples are to be converted */
-	uint64_t newest;  /* when learning again: the highest counter that was placed */
+	uint64_t newest;  /* when learning again: how far the stream's counter has come */
+	bool may_wait;    /* even at the last chance, if the stream has only announced itself */
 };
 
 /* Data that format_special() has put together from earlier packets and this one. */
@@ -50,13 +51,17 @@ const struct parser *format_parser(const struct format *format);
  */
 int format_learn(struct format *format, const struct lesson *lesson, struct error *error);
 
+/* Whether the last lesson fitted the format, but had no data yet. */
+bool format_awaits_data(const struct format *format);
+
 /* Replaces VERDICT_SPECIAL by another. */
 void format_special(struct format *format, const uint8_t *packet, uint32_t size,
 		    struct sighting *sighting, struct gathered *gathered);
 
 /*
  * Changes nothing, unlike format_special(). VERDICT_DATA means that the packet shows a step of
- * data: only `counter` and `sender` are sure then.
+ * data: only `counter` and `sender` are sure then. VERDICT_BLANK comes with `counter` and `time`,
+ * which format_parse() leaves out, or is replaced if they make no sense.
  */
 struct sighting format_glimpse(const struct format *format, const uint8_t *packet, uint32_t size);
 

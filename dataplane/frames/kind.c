@@ -82,6 +82,12 @@ int missing_key(const struct study *study, const char *what, const char *key)
 		    key);
 }
 
+int await_data(struct format *format)
+{
+	format->awaits_data = true;
+	return 0;
+}
+
 struct stamp counter_stamp(const struct format *format, const struct sighting *sighting,
 			   int64_t steps)
 {

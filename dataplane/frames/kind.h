@@ -50,6 +50,9 @@ struct kind {
 	enum verdict (*gather)(struct format *format, struct wire packet, struct sighting *sighting,
 			       struct gathered *gathered);
 	bool (*glimpse)(const struct parser *parser, struct wire packet, struct sighting *sighting);
+	/* For a packet that is VERDICT_BLANK. */
+	enum verdict (*date_blank)(const struct parser *parser, struct wire packet,
+				   struct sighting *sighting);
 	void (*free_state)(void *state);
 };
 
@@ -57,10 +60,9 @@ struct format {
 	const struct kind *kind; /* NULL while "auto" has not chosen */
 	struct parser parser;
 	struct value values[MAX_KEYS];
-	void *state; /* the kind's own */
-	uint64_t
-		time_period; /* how far a sighting's `time` moves in a step, if the kind needs it */
-	bool learned;
+	void *state;          /* the kind's own */
+	uint64_t time_period; /* how far a sighting's `time` moves in a step, for some kinds */
+	bool learned, awaits_data;
 	uint32_t given_channels;
 	uint32_t channel_ids[MAX_CHANNELS];
 	char *text, *description;
@@ -87,6 +89,9 @@ void whole_packet_cells(struct geometry *geometry, uint32_t payload_bytes);
 
 /* Returns 0 until the last chance, and then says that the stream does not tell `what`. */
 int missing_key(const struct study *study, const char *what, const char *key);
+
+/* Returns 0, for packets that fit the format but hold no data. */
+int await_data(struct format *format);
 
 /* A stamp from the counter alone. */
 struct stamp counter_stamp(const struct format *format, const struct sighting *sighting,

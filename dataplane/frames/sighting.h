@@ -13,6 +13,7 @@ enum verdict {
 	VERDICT_MALFORMED,
 	VERDICT_SPECIAL, /* format_special() is to look at the whole packet */
 	VERDICT_VOID,    /* ignored, but its step is no data's and so not missing: see `geometry` */
+	VERDICT_BLANK,   /* ignored, but the stream ran over its step: see format_glimpse() */
 	VERDICT_RELEARN, /* hold packets from this one on, and call format_learn() again */
 };
 

@@ -10,6 +10,7 @@
 #define MAX_STRAY_BYTES (64 * MiB)
 #define MAX_GAP (1 << 20) /* packets; a longer leap is a restart */
 #define FAR_BEHIND 16     /* windows: no path is that slow */
+#define LONE_LEAD 16      /* steps */
 
 static bool agree(const struct timeline *t, const struct sighting *a, const struct sighting *b)
 {
@@ -51,6 +52,7 @@ int64_t timeline_start(struct timeline *t, const struct sighting *sightings, siz
 		}
 	}
 	t->anchor.step = -low;
+	t->leader = t->runner_up = 0;
 	return step - low + 1;
 }
 
@@ -96,14 +98,28 @@ static void count_serial(struct timeline *t, uint64_t serial)
 	}
 }
 
+uint64_t timeline_reached(const struct timeline *t)
+{
+	int64_t step = t->leader - t->runner_up > LONE_LEAD ? t->runner_up : t->leader;
+
+	return t->anchor.counter - (uint64_t)(t->anchor.step - step) * t->window.geometry->period;
+}
+
+static void reach(struct timeline *t, int64_t step, uint64_t counter)
+{
+	t->runner_up = MAX(t->runner_up, MIN(step, t->leader));
+	t->leader = MAX(t->leader, step);
+	if (step > t->anchor.step) {
+		t->anchor.counter = counter;
+		t->anchor.step = step;
+	}
+}
+
 static void place(struct timeline *t, int64_t step, const struct piece *piece)
 {
 	uint64_t placed = t->window.stats->placed;
 
-	if (step > t->anchor.step) {
-		t->anchor.counter = piece->sighting.counter;
-		t->anchor.step = step;
-	}
+	reach(t, step, piece->sighting.counter);
 	window_place(&t->window, step, piece);
 	if (t->window.geometry->serial_bits && t->window.stats->placed != placed)
 		count_serial(t, piece->sighting.time);
@@ -245,10 +261,15 @@ enum outcome timeline_take(struct timeline *t, const struct piece *piece, uint64
 {
 	const struct sighting *s = &piece->sighting;
 	int64_t step = timeline_step(t, s->counter);
-	bool after_silence = ends_silence(t, arrival);
+	bool after_silence = ends_silence(t, arrival), blank = s->verdict == VERDICT_BLANK;
 	bool stray = s->sender != t->anchor.sender || window_side(&t->window, step) != INSIDE ||
-		     may_be_repeating(t, step, s, after_silence);
+		     (!blank && may_be_repeating(t, step, s, after_silence));
 
+	/* Its time may be made up, so it has no say in what strays mean. */
+	if (blank && (stray || t->count)) {
+		t->window.stats->ignored += piece->packets;
+		return TAKEN;
+	}
 	if (patient && stray)
 		return STRAY;
 	if (patient && window_would_evict(&t->window, step))
@@ -292,12 +313,14 @@ bool timeline_admit_group(struct timeline *t, const struct group *group, uint64_
 void timeline_take_group(struct timeline *t, const struct group *group, struct plan *plan)
 {
 	int64_t step = timeline_step(t, group->first.counter);
-	int64_t newest = step + group->high / (int32_t)t->window.grid.step_grains;
+	int64_t step_grains = t->window.grid.step_grains, low = step * step_grains + group->low;
+	int32_t span = group->high - group->low, below = span - 1;
 
-	if (newest > t->anchor.step) {
-		t->anchor.counter = group->newest_counter;
-		t->anchor.step = newest;
-	}
+	while (below >= 0 && !(group->grains[below / 64] >> below % 64 & 1))
+		below--;
+	reach(t, (low + span) / step_grains, group->newest_counter);
+	if (below >= 0)
+		t->runner_up = MAX(t->runner_up, (low + below) / step_grains);
 	window_place_group(&t->window, step, group, plan);
 }
 

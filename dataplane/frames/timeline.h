@@ -21,7 +21,8 @@ struct anchor {
 struct timeline {
 	struct window window;
 	uint64_t silence_ns;
-	struct anchor anchor; /* the newest packet */
+	struct anchor anchor;      /* the newest packet */
+	int64_t leader, runner_up; /* the two highest steps among the packets placed */
 	uint64_t last_arrival;
 
 	struct piece strays[MAX_STRAYS]; /* each owns its payload */
@@ -31,8 +32,7 @@ struct timeline {
 	uint64_t held_at; /* the last of them, by the window's clock */
 	bool after_silence;
 
-	/* Where packets are numbered: the range and count of those placed since the last restart.
-	 */
+	/* Where packets are numbered: the range and count of those placed since a restart. */
 	struct {
 		uint64_t newest, placed, missing;
 		int64_t low, high;
@@ -61,8 +61,7 @@ static inline int64_t timeline_step(const struct timeline *timeline, uint64_t co
 	return anchor->step + steps_between(timeline->window.geometry, anchor->counter, counter);
 }
 
-/* After timeline_ready(). If `patient`, it returns EARLY or STRAY instead of taking such a piece.
- */
+/* After timeline_ready(). If `patient`, it returns EARLY or STRAY and leaves such a piece. */
 enum outcome timeline_take(struct timeline *timeline, const struct piece *piece, uint64_t arrival,
 			   bool patient);
 
@@ -76,5 +75,8 @@ void timeline_take_group(struct timeline *timeline, const struct group *group, s
 
 /* No more packets are in sight: two strays will do for a run. If `final`, drops a lone one. */
 void timeline_settle(struct timeline *timeline, bool final);
+
+/* The newest counter, passing over one packet that lies alone far ahead of the rest. */
+uint64_t timeline_reached(const struct timeline *timeline);
 
 uint64_t timeline_missing(const struct timeline *timeline);

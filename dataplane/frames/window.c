@@ -70,10 +70,13 @@ static void close_until(struct window *w, uint32_t end)
 			buffer->frame.flags |= GPUDX_FRAME_RESTART;
 		pool_close(w->pool, buffer);
 
-		w->missing += holes.between + (w->has_begun ? w->trailing + holes.before : 0);
-		w->trailing = holes.after;
+		w->trailing += holes.before;
+		if (slot->filled) {
+			w->missing += holes.between + (w->has_begun ? w->trailing : 0);
+			w->trailing = holes.after;
+			w->has_begun = true;
+		}
 		w->lost_steps = 0;
-		w->has_begun = true;
 		w->restarted = false;
 	} else if (!slot->is_void) {
 		lose_steps(w, end - slot->begin);
@@ -81,8 +84,11 @@ static void close_until(struct window *w, uint32_t end)
 	slot->buffer = NULL;
 	slot->begin = end;
 	slot->wanted = (w->grid.steps - end) * w->grid.step_grains;
-	if (end == w->grid.steps)
-		w->oldest++;
+	if (end < w->grid.steps)
+		return;
+	/* One early packet must not start the deadlines of frames whose turn has not come. */
+	if (++w->oldest <= w->newest)
+		slot_of(w, w->oldest)->touched = MAX(slot_of(w, w->oldest)->touched, slot->touched);
 }
 
 static void close_full(struct window *w)
@@ -169,6 +175,12 @@ void window_place(struct window *w, int64_t stream_step, const struct piece *pie
 		if (w->grid.steps == 1 && !slot->filled) {
 			slot->is_void = true;
 			slot->wanted = 0;
+		}
+	} else if (s->verdict == VERDICT_BLANK) {
+		w->stats->ignored += piece->packets;
+		if (step >= slot->begin) {
+			fill(w, slot, 0, s, step);
+			slot->blank_end = MAX(slot->blank_end, step + 1);
 		}
 	} else if (any_filled(slot, range)) {
 		w->stats->duplicate += piece->packets;
@@ -263,12 +275,14 @@ void window_place_group(struct window *w, int64_t step, const struct group *grou
 static uint32_t steps_reached(const struct window *w, const struct slot *slot)
 {
 	size_t word = bits_words(w->grid.frame_grains) - 1;
+	uint32_t grain;
 
+	if (!slot->filled)
+		return slot->blank_end;
 	while (!slot->grains[word])
 		word--;
-	return (uint32_t)(word * 64 + 63 - (size_t)__builtin_clzll(slot->grains[word])) /
-		       w->grid.step_grains +
-	       1;
+	grain = (uint32_t)(word * 64 + 63 - (size_t)__builtin_clzll(slot->grains[word]));
+	return MAX(grain / w->grid.step_grains + 1, slot->blank_end);
 }
 
 uint64_t window_expire(struct window *w, uint64_t time)

@@ -15,6 +15,7 @@ struct slot {
 	uint32_t filled;       /* grains, since the frame first opened */
 	uint32_t wanted;       /* those that can still come */
 	uint32_t begin;        /* the steps before this have closed */
+	uint32_t blank_end;    /* one past the last step that had a blank packet */
 	bool is_void;
 	uint64_t touched;
 };

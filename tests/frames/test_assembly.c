@@ -21,8 +21,7 @@ static unsigned try(wire_maker *make, uint32_t seed, bool is_long)
 	chance_seed(seed + ((uint32_t)is_long << 31));
 	do
 		make(&t.wire);
-	while (is_long && (t.wire.cell_bytes > 96 * t.wire.pieces || t.wire.counter_bits == 8 ||
-			   t.wire.drifts));
+	while (is_long && (t.wire.cell_bytes > 96 * t.wire.pieces || t.wire.counter_bits == 8));
 	step_packets = t.wire.channels * t.wire.pieces;
 	t.convert = t.wire.coding.bits ? chance(GPUDX_SAMPLE_F32 + 1) : GPUDX_SAMPLE_RAW;
 	t.grid = (struct grid){ t.wire.channels, t.wire.pieces, ONE_OF(1, 2, 3, 8), 2 + chance(3) };

@@ -131,6 +131,28 @@ TEST(a_frame_waits_until_its_deadline)
 	assert_int_equal(end_after(stream, path.sent).missing, 0);
 }
 
+TEST(one_early_packet_does_not_time_out_the_frames_before_it)
+{
+	struct path path;
+	struct gpudx_stream *stream = open_one(&path, 30 * SOON);
+	const struct gpudx_frame *frame;
+
+	send_steps(&path, 0, 0, 301);
+	send_steps(&path, 0, 311, 312);
+	for (uint64_t step = 0; step < 300; step += 4)
+		expect_frame(stream, step, "xxxx");
+	for (uint32_t step = 301; step < 304; step++) {
+		assert_int_equal(gpudx_stream_next(stream, &frame, 11 * SOON), -ETIMEDOUT);
+		send_steps(&path, 0, step, step + 1);
+	}
+	expect_frame(stream, 300, "xxxx");
+	assert_int_equal(gpudx_stream_next(stream, &frame, SOON), -ETIMEDOUT);
+	send_steps(&path, 0, 304, 311);
+	expect_frame(stream, 304, "xxxx");
+	expect_frame(stream, 308, "xxxx");
+	assert_int_equal(end_after(stream, path.sent).late, 0);
+}
+
 TEST(a_sender_that_pauses_loses_nothing)
 {
 	struct path path;
@@ -194,6 +216,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		daemon_test(a_frame_with_a_hole_closes_at_its_deadline),
 		daemon_test(a_frame_waits_until_its_deadline),
+		daemon_test(one_early_packet_does_not_time_out_the_frames_before_it),
 		daemon_test(a_sender_that_pauses_loses_nothing),
 		daemon_test(a_sender_that_pauses_and_starts_over_loses_nothing),
 		daemon_test(queues_that_run_far_apart_are_merged),

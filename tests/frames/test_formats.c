@@ -55,8 +55,8 @@ void put_le(uint8_t *to, size_t bytes, uint64_t value)
 
 int try_format(const char *text, unsigned flags)
 {
-	struct lesson lesson = { packets, packet_count, flags & LAST_CHANCE, flags & NEED_CODING,
-				 0 };
+	struct lesson lesson = { packets, packet_count, flags & LAST_CHANCE,
+				 .need_coding = flags & NEED_CODING };
 	int r;
 
 	format_free(format);

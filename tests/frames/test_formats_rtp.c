@@ -1,5 +1,7 @@
 #include "test_formats.h"
 
+#include "dataplane/frames/grid.h"
+
 static uint8_t *add_rtp(uint32_t size, uint32_t sequence, uint32_t timestamp, bool marked)
 {
 	uint8_t *p = add_packet(size);
@@ -93,7 +95,7 @@ TEST(pictures_tell_their_own_geometry)
 	add_pictures((struct video){ 5, 2, 160, 24, 70 }, 4);
 	g = learned("rtp", NEED_CODING);
 	assert_contains(format_describe(format), "by=picture,type=96,width=320,height=24,pgroup=5");
-	assert_in_range(g->period, 1501, 1502);
+	assert_int_equal(steps_between(g, 0, 30030000 << RTP_FRACTION_BITS), 20000); /* 59.94 Hz */
 	assert_true(g->grain == 5 && g->part_bytes == 800 && g->coding.bits == 10);
 	assert_true(g->axes == 3 && g->shape[1] == 24 && g->shape[2] == 640);
 	for (size_t i = 0; i < packet_count; i++) {

@@ -39,7 +39,7 @@ TEST(threads_are_channels_and_strays_are_not)
 	assert_true(g->coding.bits == 2 && g->coding.levels && !g->coding.big_endian);
 	assert_true(sight(0).verdict == VERDICT_MALFORMED && sight(1).verdict == VERDICT_MALFORMED);
 	assert_true(sight(7).channel == 2 && sight(7).counter == sight(2).counter + 1);
-	assert_int_equal(sight_last().verdict, VERDICT_IGNORED);
+	assert_int_equal(sight_last().verdict, VERDICT_BLANK);
 	learned("vdif,channels=5:3", 0);
 	assert_true(sight(2).verdict == VERDICT_UNKNOWN_CHANNEL && sight(4).channel == 1);
 }

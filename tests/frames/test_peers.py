@@ -74,8 +74,10 @@ def test_vdif_states_its_rate(vdif, tmp_path, is_complex):
     assert f"rate={FRAME_SAMPLES * 1000 // samples}," in counts["format"]
 
 
-def test_vdif_invalid_frames_are_zeros(vdif, tmp_path):
-    counts = check_vdif(vdif, tmp_path / "a.vdif", invalid=[1], edv=0, bps=2, nthread=2, nchan=2)
+@pytest.mark.parametrize("frame", [0, 1, 3])
+def test_vdif_invalid_frames_are_zeros(vdif, tmp_path, frame):
+    header = {"edv": 0, "bps": 2, "nthread": 2, "nchan": 2}
+    counts = check_vdif(vdif, tmp_path / "a.vdif", invalid=[frame], **header)
     assert (counts["placed"], counts["ignored"]) == (6, 2)
 
 

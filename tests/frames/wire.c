@@ -129,7 +129,8 @@ static size_t vdif_header(const struct wire *w, const struct sent *p, uint8_t *t
 	uint32_t invalid = p->sort == CHATTER, is_complex = w->variant / VDIF_COMPLEX;
 
 	memset(to, 0, size);
-	put_little(to, 4, invalid << 31 | legacy << 30 | (uint32_t)(p->step / w->rate));
+	/* A filler with a made-up time, which says nothing of where the stream has got to. */
+	put_little(to, 4, legacy << 30 | (invalid ? 0xbfffffff : (uint32_t)(p->step / w->rate)));
 	put_little(to + 4, 4, 2 * (2020 - 2000) << 24 | (uint32_t)(p->step % w->rate));
 	put_little(to + 8, 4, (size + w->cell_bytes) / 8);
 	put_little(to + 12, 4, is_complex << 31 | (w->coding.bits - 1U) << 26 | id_of(w, p) << 16);
@@ -332,8 +333,7 @@ void wire_st2110(struct wire *w)
 				     .big_endian = true,
 				     .is_unsigned = true };
 	w->variant = w->coding.bits / 2;
-	w->drifts = chance(2);
-	w->rate = w->drifts ? 3003 : 3600;
+	w->rate = chance(2) ? 3003 : 3600;
 	w->wrap = (INT64_C(1) << 33) / w->rate;
 	w->part_bytes = groups * w->variant;
 	w->cell_bytes = rows * w->part_bytes;

@@ -18,7 +18,6 @@ struct wire {
 	int64_t wrap;                    /* a step at which a counter wraps or carries */
 	uint32_t variant, rate, padding; /* the format's own choices */
 	bool has_sender, has_chatter, has_foreign, stamps_ns;
-	bool drifts; /* a step is no whole number of ticks, so a long gap is miscounted */
 	uint8_t spoiled_byte, spoils; /* flipping those bits makes a header malformed */
 
 	/* Returns the header's size. */

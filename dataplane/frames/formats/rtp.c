@@ -151,9 +151,11 @@ static int learn(struct format *format, struct study *study)
 
 static struct stamp stamp(const struct format *format, const struct sighting *s, int64_t steps)
 {
+	uint64_t timestamp = s->time + steps * format->time_period;
+
 	if (format->parser.rtp.mode == RTP_BY_PICTURE)
-		return counter_stamp(format, s, steps);
-	return (struct stamp){ .timestamp = (uint32_t)(s->time + steps * format->time_period) };
+		timestamp = counter_stamp(format, s, steps).timestamp >> RTP_FRACTION_BITS;
+	return (struct stamp){ .timestamp = (uint32_t)timestamp };
 }
 
 const struct kind rtp_kind = {

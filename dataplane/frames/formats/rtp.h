@@ -6,6 +6,7 @@
 #define RTP_HEADER 12U
 #define RTP_SEGMENT 6U /* bytes that describe a part of a row */
 #define RTP_MAX_SEGMENTS 64U
+#define RTP_FRACTION_BITS 2 /* of a picture's counter: at 23.976 Hz one lasts 3753.75 ticks */
 
 enum rtp_mode {
 	RTP_BY_PACKET,
@@ -112,7 +113,7 @@ GPUDX_INLINE enum verdict rtp_parse_rows(const struct rtp_parser *r, struct wire
 	if (s->size > h->end - at)
 		return VERDICT_MALFORMED;
 	s->start = at;
-	s->counter = h->timestamp;
+	s->counter = (uint64_t)h->timestamp << RTP_FRACTION_BITS;
 	s->time = load_be16(w.data + h->start) << 16 | h->sequence;
 	return VERDICT_DATA;
 }

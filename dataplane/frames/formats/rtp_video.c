@@ -2,8 +2,9 @@
 
 #define CLOCK_HERTZ 90000
 #define LONE_PICTURE_PERIOD 1501 /* 59.94 Hz, for a file of one picture */
-#define ROW_GAP 64               /* a row number further above all others is wild */
-#define WHOLE_ROW_SHIFT 15       /* leaves only pixel 0 for a segment to start at */
+#define NTSC_UNIT 3003 /* quarter ticks at 119.88 Hz; 59.94, 29.97 and 23.976 Hz are multiples */
+#define ROW_GAP 64     /* a row number further above all others is wild */
+#define WHOLE_ROW_SHIFT 15 /* leaves only pixel 0 for a segment to start at */
 
 /* `bytes` hold 1 << pixel_shift pixels. Of two with the same ratio, the first suits both. */
 static const struct packing {
@@ -172,6 +173,15 @@ static int learn_rows(struct format *format, struct study *study, const struct s
 	return r->row_bytes != 0;
 }
 
+/* A period in the counter's units. The rates that go by 1000/1001 are no whole number of ticks. */
+static uint64_t exact_period(uint64_t ticks)
+{
+	int64_t whole = (int64_t)ticks << RTP_FRACTION_BITS;
+	int64_t ntsc = (whole + NTSC_UNIT / 2) / NTSC_UNIT * NTSC_UNIT;
+
+	return CLOCK_HERTZ % ticks && llabs(ntsc - whole) < 1 << RTP_FRACTION_BITS ? ntsc : whole;
+}
+
 /* The height and the period show only where one picture ends and the next begins. */
 static int learn_pictures(struct format *format, struct study *study, const struct span *spans,
 			  size_t count)
@@ -198,7 +208,7 @@ static int learn_pictures(struct format *format, struct study *study, const stru
 		return missing_key(study, "how many ticks of 90 kHz a picture lasts", "period");
 	format->parser.rtp.rows = (uint32_t)settle(&values[KEY_HEIGHT], last_row + 1);
 	period = settle_nonzero(&values[KEY_PERIOD], MIN(period, INT32_MAX));
-	format->parser.geometry.period = period ? period : LONE_PICTURE_PERIOD;
+	format->parser.geometry.period = exact_period(period ? period : LONE_PICTURE_PERIOD);
 	format->parser.geometry.step_ns = period * NS_PER_SECOND / CLOCK_HERTZ;
 	return 1;
 }
@@ -238,7 +248,8 @@ int rtp_learn_video(struct format *format, struct study *study)
 	g->packet_bytes = (uint32_t)MIN(tally_mode(study->values, count).value, g->cell_bytes);
 	g->grain = r->pgroup;
 	g->part_bytes = r->row_bytes;
-	g->counter_bits = g->serial_bits = 32;
+	g->counter_bits = 32 + RTP_FRACTION_BITS;
+	g->serial_bits = 32;
 	g->one_step_frames = true;
 	if (g->coding.bits && !g->is_complex) {
 		g->shape[g->axes++] = 1;

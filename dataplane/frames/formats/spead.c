@@ -431,22 +431,24 @@ static int learn(struct format *format, struct study *study)
 	autofree struct seen *heaps = calloc(study->count + 1, sizeof(*heaps));
 	struct spead_parser *d = &format->parser.spead;
 	struct census c = { .parser = d, .study = study, .heaps = heaps };
+	uint32_t usual;
 	size_t alike;
 	int r;
 
 	if (!heaps)
 		return fail(study->error, ENOMEM, "no memory to study the heaps");
 	sort_heaps(&c);
-	d->item = (uint32_t)settle_nonzero(&format->values[KEY_ITEM], usual_item(&c));
-	if (!d->item)
-		return 0;
+	usual = usual_item(&c);
+	if (!usual)
+		return await_data(format);
+	d->item = (uint32_t)settle(&format->values[KEY_ITEM], usual);
 	alike = learn_layout(&c);
 	if (alike < 2 && !study->last_chance)
 		return 0;
 	if (!alike)
 		return fail(study->error, EINVAL,
 			    "no heap of up to 256 MiB has the item %#x; most have %#x", d->item,
-			    usual_item(&c));
+			    usual);
 	format->parser.geometry.cell_bytes = d->item_bytes;
 	r = learn_steps(format, &c);
 	if (r > 0)

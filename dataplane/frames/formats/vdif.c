@@ -5,6 +5,7 @@
 #define SYNC_WORD 0xacabfeed
 #define FIRST_COUNTER (UINT64_C(1) << 62) /* so that earlier seconds do not wrap */
 #define FRAME_GAP 16                      /* a frame number further above all others is wild */
+#define EDGE 8U                           /* packets at either end of a lesson */
 
 enum {
 	KEY_RATE = KEY_OWN,
@@ -82,11 +83,23 @@ static uint32_t frame_of(uint64_t when)
 	return when >> 32 & VDIF_FRAME;
 }
 
-static struct vote vote_on_time(struct study *study, uint32_t (*part)(uint64_t))
+static bool any_valid(const struct study *study)
 {
 	for (size_t i = 0; i < study->count; i++)
-		study->values[i] = part(load_le64(study->packets[i].data));
-	return tally_mode(study->values, study->count);
+		if (!(load_le32(study->packets[i].data) & VDIF_INVALID))
+			return true;
+	return false;
+}
+
+static struct vote vote_on_time(struct study *study, uint32_t (*part)(uint64_t))
+{
+	uint32_t barred = any_valid(study) ? VDIF_INVALID : 0;
+	size_t count = 0;
+
+	for (size_t i = 0; i < study->count; i++)
+		if (!(load_le32(study->packets[i].data) & barred))
+			study->values[count++] = part(load_le64(study->packets[i].data));
+	return tally_mode(study->values, count);
 }
 
 /* EDV 1 and 3 state the bandwidth, which is half the rate of real samples. */
@@ -112,42 +125,68 @@ static uint32_t stated_rate(const struct vdif_parser *v, struct study *study)
 	return (uint32_t)(per_second / frame_bits);
 }
 
+static bool is_among(const struct wire *packets, size_t count, struct spot time)
+{
+	for (size_t i = 0; i < count; i++) {
+		uint64_t when = load_le64(packets[i].data);
+
+		if (second_of(when) == time.channel && frame_of(when) == time.counter)
+			return true;
+	}
+	return false;
+}
+
+/* Lists the times that bear on the rate, each once, with seconds for channels. */
+static size_t find_times(const struct vdif_parser *v, struct study *study)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < study->count; i++) {
+		uint64_t when = load_le64(study->packets[i].data);
+		int64_t seconds = (int64_t)second_of(when) - v->second;
+
+		/* An earlier second's counters are in use, and must keep their meaning. */
+		if ((!v->rate || seconds >= 0) && (!(when & VDIF_INVALID) || llabs(seconds) <= 1))
+			study->spots[count++] = (struct spot){ frame_of(when), second_of(when) };
+	}
+	return tally_distinct(study->spots, count);
+}
+
 /*
  * Raises the rate to what the held frames prove, once they show the end of `v->second`. `reached`
  * is the highest frame known in that second.
  */
 static void observe_rate(struct vdif_parser *v, struct study *study, uint32_t reached)
 {
-	struct spot *spots = study->spots; /* with seconds for channels */
-	size_t count = 0, frames = 0;
+	const struct spot *times = study->spots, *before = NULL;
+	size_t count = find_times(v, study), edge = MIN(study->count, EDGE), frames = 0;
 	bool rolled_over = false;
 	uint32_t top;
 
-	for (size_t i = 0; i < study->count; i++) {
-		uint64_t when = load_le64(study->packets[i].data);
+	for (const struct spot *t = times; t < times + count; t++) {
+		bool alone = (t == times || t[-1].channel != t->channel) &&
+			     (t + 1 == times + count || t[1].channel != t->channel);
 
-		/* An earlier second's counters are in use, and must keep their meaning. */
-		if (!v->rate || second_of(when) >= v->second)
-			spots[count++] = (struct spot){ frame_of(when), second_of(when) };
+		/* A second's only frame is wild, unless it is where the lesson meets that second.
+		 */
+		if (!alone || t->channel == v->second) {
+			rolled_over |= t->channel != v->second;
+			study->values[frames++] = t->counter;
+		} else if (t->channel == v->second + 1 && t->counter == 0) {
+			rolled_over |= is_among(study->packets + study->count - edge, edge, *t);
+		} else if (t->channel == v->second - 1 && is_among(study->packets, edge, *t)) {
+			before = t;
+		}
 	}
-	count = tally_distinct(spots, count);
-	for (size_t i = 0; i < count; i++) {
-		uint32_t second = spots[i].channel;
-		bool alone = (i == 0 || spots[i - 1].channel != second) &&
-			     (i + 1 == count || spots[i + 1].channel != second);
-		bool follows = second == v->second + 1 && spots[i].counter == 0;
-		bool leads = second == v->second - 1 && spots[i].counter >= reached;
-
-		if (alone && second != v->second && !follows && !leads)
-			continue;
-		rolled_over |= second != v->second;
-		study->values[frames++] = spots[i].counter;
-		if (alone && leads)
-			reached = (uint32_t)spots[i].counter;
-	}
-	study->values[frames++] = reached;
+	if (reached)
+		study->values[frames++] = reached;
 	top = (uint32_t)tally_top(study->values, frames, FRAME_GAP);
 	top = MAX(top, reached);
+	if (before && before->counter >= top &&
+	    (!rolled_over || before->counter <= top + FRAME_GAP)) {
+		top = (uint32_t)before->counter;
+		rolled_over = true;
+	}
 	v->open = !rolled_over && top >= v->rate;
 	if (rolled_over)
 		v->rate = MAX(v->rate, top + 1);
@@ -194,6 +233,8 @@ static int learn(struct format *format, struct study *study)
 	v->legacy = layout.value & VDIF_LEGACY;
 	v->frame_bytes = (layout.value & 0xffffff) * 8;
 	keep_fitting(v, study);
+	if (!any_valid(study) && !study->last_chance)
+		return await_data(format);
 
 	for (size_t i = 0; i < study->count; i++) {
 		const uint8_t *frame = study->packets[i].data;
@@ -250,6 +291,20 @@ static int learn_again(struct format *format, struct study *study)
 	return 1;
 }
 
+/* Recorders fill gaps with invalid frames. Most keep their time, but it may be anything. */
+static enum verdict date_blank(const struct parser *parser, struct wire w, struct sighting *s)
+{
+	const struct vdif_parser *v = &parser->vdif;
+	uint64_t header[2] = { load_le64(w.data) & ~(uint64_t)VDIF_INVALID, load_le64(w.data + 8) };
+
+	w.data = (const uint8_t *)header;
+	if (vdif_parse(v, w, s) == VERDICT_DATA)
+		return VERDICT_BLANK;
+	return v->open && second_of(header[0]) == v->second + 1 && frame_of(header[0]) == 0
+		       ? VERDICT_RELEARN
+		       : VERDICT_IGNORED;
+}
+
 /* Unix time leaves out leap seconds. */
 static uint64_t unix_second(uint32_t second)
 {
@@ -284,4 +339,5 @@ const struct kind vdif_kind = {
 	.stamp = stamp,
 	.resembles = resembles,
 	.learn_again = learn_again,
+	.date_blank = date_blank,
 };

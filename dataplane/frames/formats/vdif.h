@@ -7,8 +7,8 @@
 #define VDIF_LEGACY (1U << 30)
 #define VDIF_SECONDS 0x3fffffffU
 #define VDIF_FRAME 0xffffffU
-/* Of words 2 and 3: the frame's length, the channels, the sample width, and real or complex. */
-#define VDIF_LAYOUT UINT64_C(0xfc0000001fffffff)
+/* Of words 2 and 3: the frame's length, the channels, the station, and the samples' type. */
+#define VDIF_LAYOUT UINT64_C(0xfc00ffff1fffffff)
 /* A bit for each epoch that a leap second came just before. */
 #define VDIF_LEAPS (1ULL << 12 | 1ULL << 18 | 1ULL << 25 | 1ULL << 31 | 1ULL << 34)
 
@@ -44,9 +44,8 @@ GPUDX_INLINE enum verdict vdif_parse(const struct vdif_parser *v, struct wire w,
 	uint64_t when = load_le64(w.data), what = load_le64(w.data + 8);
 	uint32_t frame = (uint32_t)(when >> 32) & VDIF_FRAME, epoch = (uint32_t)(when >> 56) & 63;
 
-	/* Recorders fill gaps with such frames, whose other fields may be anything. */
 	if (when & VDIF_INVALID)
-		return VERDICT_IGNORED;
+		return VERDICT_BLANK;
 	if ((what & VDIF_LAYOUT) != v->layout || (when & VDIF_LEGACY) != v->legacy)
 		return VERDICT_MALFORMED;
 

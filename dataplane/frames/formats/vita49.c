@@ -237,7 +237,7 @@ static int learn(struct format *format, struct study *study)
 	int r;
 
 	if (!header)
-		return 0;
+		return await_data(format);
 	*v = lay_out(header);
 	learn_coding(format, study);
 	r = learn_clock(format, study, count_samples(&format->parser));
