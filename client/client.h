@@ -45,6 +45,7 @@ struct gpudx_queue {
 	size_t own_why; /* how much of `why` is the library's */
 	char why[640];
 	struct gpu_ring gpu;
+	struct rma *rma; /* NULL for a packet queue */
 };
 
 /* This thread's latest failure. */

@@ -151,15 +151,20 @@ GPUDX_INLINE void gpudx_sys_pause(void)
 
 /* clang-format off */
 GPUDX_LOAD_(gpudx_sys_load32,           uint32_t, RELAXED, "relaxed.sys.global.u32", "r")
+GPUDX_LOAD_(gpudx_sys_load64,           uint64_t, RELAXED, "relaxed.sys.global.u64", "l")
 GPUDX_LOAD_(gpudx_sys_load_acquire32,   uint32_t, ACQUIRE, "acquire.sys.global.u32", "r")
 GPUDX_LOAD_(gpudx_sys_load_acquire64,   uint64_t, ACQUIRE, "acquire.sys.global.u64", "l")
 GPUDX_LOAD_(gpudx_dev_load32,           uint32_t, RELAXED, "relaxed.gpu.global.u32", "r")
 GPUDX_LOAD_(gpudx_dev_load64,           uint64_t, RELAXED, "relaxed.gpu.global.u64", "l")
+GPUDX_STORE_(gpudx_sys_store32,         uint32_t, RELAXED, "relaxed.sys.global.u32", "r")
+GPUDX_STORE_(gpudx_sys_store64,         uint64_t, RELAXED, "relaxed.sys.global.u64", "l")
 GPUDX_STORE_(gpudx_sys_store_release8,  uint8_t,  RELEASE, "release.sys.global.u8",  "r")
 GPUDX_STORE_(gpudx_sys_store_release64, uint64_t, RELEASE, "release.sys.global.u64", "l")
 GPUDX_STORE_(gpudx_dev_store32,         uint32_t, RELAXED, "relaxed.gpu.global.u32", "r")
 GPUDX_STORE_(gpudx_dev_store64,         uint64_t, RELAXED, "relaxed.gpu.global.u64", "l")
 GPUDX_STORE_(gpudx_dev_store_release64, uint64_t, RELEASE, "release.gpu.global.u64", "l")
+/* Passes on what was just acquired from another processor. A GPU has it in L2 by then. */
+GPUDX_STORE_(gpudx_dev_pass_on32,       uint32_t, RELEASE, "relaxed.gpu.global.u32", "r")
 /* clang-format on */
 
 #undef GPUDX_LOAD_

@@ -1,0 +1,105 @@
+/*
+ * What the daemon asks of a driver that has RMA queues. All these calls run in the thread pool and
+ * may block, and no worker has the queue meanwhile, so a queue's state needs no lock. On the
+ * worker, only the back end's three functions run.
+ */
+#pragma once
+
+#include <gpudx/packet.h>
+
+#include "common/error.h"
+#include "dataplane/rma/proxy.h"
+
+struct device;
+struct stager;
+
+/* A region as the daemon has it. It lasts from before attach() until after drop(). */
+struct rma_memory {
+	uint64_t size;
+	char *host;   /* NULL in GPU memory */
+	uint64_t gpu; /* its address in the GPU's context in the daemon; 0 in host memory */
+	struct cuda_context *context;
+	int device;
+};
+
+/* A window's cold half, under the same index. */
+struct rma_grant {
+	const struct rma_memory *memory; /* of an attachment or an export */
+	uint64_t attached;               /* of an export: its attachment's place */
+	uint32_t rights;                 /* of an export: USE_GET, USE_PUT and USE_ADD */
+};
+
+/* One end of a pair of peers. It travels in an address. */
+struct rma_contact {
+	uint64_t queue; /* its id */
+	uint32_t peer;
+	uint64_t secret[2];        /* random; whoever shows it is the other end */
+	struct gpudx_address host; /* offer() sets it, and policy judges it; zeros on this host */
+	uint8_t bytes[96];         /* the driver's, in a byte order that it fixes */
+};
+
+/* What travels in a key. The owner enforces it; to the importer it is only advice. */
+struct rma_key {
+	uint64_t place; /* of the export, in the owner's queue */
+	uint64_t size;
+	uint32_t rights;
+	uint8_t bytes[48]; /* the driver's */
+};
+
+struct rma_peer {
+	bool is_in_use, is_connected;
+	struct rma_contact ours, theirs;
+	void *state; /* the driver's */
+};
+
+/* The daemon fills it in and keeps the tables, which never move. */
+struct rma_queue {
+	struct proxy proxy; /* open() sets its `backend` */
+	uint64_t id, tenant;
+	uint64_t peer_timeout_ns;
+	struct rma_window *windows; /* the proxy's */
+	struct rma_grant *grants;
+	struct rma_peer *peers;
+	uint32_t peer_count; /* none at or past this is in use */
+	struct stager *stager;
+
+	/* open() fills in the rest. */
+	void *state;
+	/*
+	 * Readable, to edge-triggered epoll, when a peer has made work; or -1. Either way the
+	 * queue is polled at least every few milliseconds.
+	 */
+	int fd;
+	bool is_direct;  /* the device reaches GPU memory itself */
+	bool maps_peers; /* tenants map what is exported with all rights */
+	char why[192];   /* why no better path was taken */
+};
+
+struct rma_driver {
+	int (*open)(struct device *device, struct rma_queue *q, struct error *error);
+	/* All peers have been disconnected, and all windows dropped. */
+	void (*close)(struct rma_queue *q);
+
+	/* Fills in `host` and `bytes` of the peer's `ours`. */
+	int (*offer)(struct rma_queue *q, uint32_t peer, struct error *error);
+	/* The peer's `theirs` is whole and allowed, but may be forged: it must name that `host`. */
+	int (*connect)(struct rma_queue *q, uint32_t peer, struct error *error);
+	/*
+	 * Ends the peer's operations in flight, with FAULT_GONE, before its windows are dropped.
+	 * The other side must not fault for a polite end, and must for any other, as for a crash.
+	 * A call may be for a peer that never connected. It takes a bounded time.
+	 */
+	void (*disconnect)(struct rma_queue *q, uint32_t peer, bool is_polite);
+
+	/* The window and its grant are filled in, but for the back end's fields. All optional. */
+	int (*attach)(struct rma_queue *q, struct rma_window *w, struct error *error);
+	int (*export)(struct rma_queue *q, struct rma_window *w, struct rma_key *key,
+		      struct error *error);
+	int (*import)(struct rma_queue *q, struct rma_window *w, const struct rma_key *key,
+		      struct error *error);
+	/*
+	 * For a window of any kind; exports go before their attachment. Operations in flight on it
+	 * finish or fail, within a bounded time. Afterwards nothing touches its memory.
+	 */
+	void (*drop)(struct rma_queue *q, struct rma_window *w);
+};
