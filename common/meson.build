@@ -1,11 +1,14 @@
-common_lib = static_library(
-  'common',
+common_sources = files(
   'address.c',
   'cuda.c',
   'error.c',
   'shm.c',
   'text.c',
   'url.c',
+)
+common_lib = static_library(
+  'common',
+  common_sources,
   include_directories: project_inc,
   gnu_symbol_visibility: 'hidden',
   dependencies: [threads, dl],

@@ -4,6 +4,7 @@
 
 #include "daemon/daemon.h"
 #include "daemon/worker.h"
+#include "drivers/plugin.h"
 
 static_assert(DEVICE_SLOTS >= MAX_DEVICES + 8, "room for the default devices too");
 
@@ -54,15 +55,21 @@ static int start_workers(struct daemon *daemon, const struct config_device *devi
 	return r < 0 ? r : (int)places.count;
 }
 
-static void add(struct daemon *daemon, const struct driver *driver, const char *name,
-		const char *interface, int workers)
+int device_from_config(const struct config_device *configured, struct device *ret,
+		       struct error *error)
+{
+	*ret = (struct device){ .settings = configured->settings };
+	snprintf(ret->name, sizeof(ret->name), "%s", configured->name);
+	snprintf(ret->interface, sizeof(ret->interface), "%s", configured->interface);
+	return driver_find(configured->driver, &ret->driver, error);
+}
+
+static void add(struct daemon *daemon, const struct device *device, int workers)
 {
 	struct device_slot *slot = &daemon->devices[daemon->device_count++];
 
-	slot->device.driver = driver;
-	snprintf(slot->device.name, sizeof(slot->device.name), "%s", name);
-	snprintf(slot->device.interface, sizeof(slot->device.interface), "%s", interface);
-	driver->describe(&slot->device);
+	slot->device = *device;
+	device->driver->describe(&slot->device);
 	slot->workers = &daemon->workers[daemon->worker_count - (unsigned)workers];
 	slot->worker_count = (unsigned)workers;
 	list_init(&slot->closing);
@@ -78,17 +85,24 @@ int devices_start(struct daemon *daemon, unsigned default_workers, struct error 
 	if (default_workers)
 		common.count = default_workers;
 	workers = start_workers(daemon, NULL, &common, error);
-	for (const struct driver *const *d = drivers; workers > 0 && *d; d++)
-		if ((*d)->default_device)
-			add(daemon, *d, (*d)->default_device, "", workers);
+	for (const struct driver *const *d = drivers; workers > 0 && *d; d++) {
+		struct device device = { .driver = *d };
+
+		if (!(*d)->default_device)
+			continue;
+		snprintf(device.name, sizeof(device.name), "%s", (*d)->default_device);
+		add(daemon, &device, workers);
+	}
 
 	for (uint32_t i = 0; workers > 0 && i < config->device_count; i++) {
-		const struct config_device *device = &config->devices[i];
+		const struct config_device *configured = &config->devices[i];
+		struct device device;
 
-		workers = start_workers(daemon, device, &device->workers, error);
-		for (const struct driver *const *d = drivers; workers > 0 && *d; d++)
-			if (strcmp((*d)->name, device->driver) == 0)
-				add(daemon, *d, device->name, device->interface, workers);
+		if (device_from_config(configured, &device, error) < 0)
+			return error_result(error);
+		workers = start_workers(daemon, configured, &configured->workers, error);
+		if (workers > 0)
+			add(daemon, &device, workers);
 	}
 	return MIN(workers, 0);
 }
@@ -108,7 +122,7 @@ struct device_slot *device_for(struct daemon *daemon, const struct url *url,
 	     slot < daemon->devices + daemon->device_count; slot++) {
 		const struct driver *driver = slot->device.driver;
 
-		if (strcmp(driver->scheme, url->scheme) != 0)
+		if (driver->rma || strcmp(driver->scheme, url->scheme) != 0)
 			continue;
 		if (driver->default_device &&
 		    strcmp(slot->device.name, driver->default_device) == 0)

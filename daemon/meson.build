@@ -39,4 +39,12 @@ daemon_dependencies = [
   dependency('libuv'),
 ]
 
-executable('gpudxd', 'main.c', daemon_sources, dependencies: daemon_dependencies, install: true)
+executable(
+  'gpudxd',
+  'main.c',
+  daemon_sources,
+  dependencies: daemon_dependencies,
+  export_dynamic: true,
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+)

@@ -1,14 +1,16 @@
 /*
  * What the daemon asks of a driver. A driver sees rings and URLs, never tenants or messages. To add
- * one, give it a folder and a line in table.c.
+ * one, give it a folder and a line in table.c; see plugin.h if it has heavy dependencies.
  */
 #pragma once
 
+#include <string.h>
 #include <sys/types.h>
 
 #include "common/url.h"
 #include "dataplane/destinations.h"
 #include "dataplane/ring.h"
+#include "drivers/settings.h"
 
 #define CHANNEL_SAVED_BYTES 4096
 
@@ -21,7 +23,18 @@ struct device {
 	char name[32];
 	char interface[IF_NAMESIZE]; /* may be empty */
 	char description[128];
+	struct settings settings;
+	void *state; /* the driver's, from describe() on; its queues share it across threads */
 };
+
+/* NULL if the key is unset. */
+static inline const char *device_setting(const struct device *device, const char *key)
+{
+	for (unsigned i = 0; i < MAX_SETTINGS; i++)
+		if (strcmp(device->settings.list[i].key, key) == 0)
+			return device->settings.list[i].value;
+	return NULL;
+}
 
 /* A queue as its driver sees it. */
 struct channel {
@@ -61,7 +74,15 @@ struct driver {
 
 	const char *default_device; /* the name of one that exists with no configuration, or NULL */
 
+	/* Its own keys, up to one with no name, and a check of a whole section. Both optional. */
+	const struct driver_key *keys;
+	int (*check)(const struct device *device, struct error *error);
+
+	/* Once for each device, at the start. */
 	void (*describe)(struct device *device);
+
+	/* A driver with this has RMA queues, the scheme "rma", and none of what follows. */
+	const struct rma_driver *rma;
 
 	/* Whether a configured device takes a URL of this scheme. The default one takes the rest.
 	 */
@@ -95,5 +116,5 @@ struct driver {
 	void (*refresh)(struct channel *channel);
 };
 
-/* Ends with NULL. */
+/* Those built in. Ends with NULL. */
 extern const struct driver *const drivers[];

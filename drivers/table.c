@@ -1,4 +1,4 @@
-#include "drivers/driver.h"
+#include "drivers/plugin.h"
 
 extern const struct driver socket_driver;
 
@@ -6,3 +6,5 @@ const struct driver *const drivers[] = {
 	&socket_driver,
 	NULL,
 };
+
+const char *const plugin_names[] = { "fabric", "verbs", NULL };

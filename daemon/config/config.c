@@ -13,6 +13,8 @@
 
 #define LONGEST_NAME 64
 
+static const char *const built_in[] = { DEFAULT_DEVICE, LOCAL_DEVICE };
+
 enum kind {
 	IN_DAEMON = 1,
 	IN_DEVICE = 2,
@@ -26,6 +28,7 @@ enum {
 	KEY_METRICS,
 	KEY_DRIVER,
 	KEY_INTERFACE,
+	KEY_SETTING, /* any other in a [device], until its driver is known */
 	KEYS,
 	NO_KEY = KEYS,
 };
@@ -41,6 +44,8 @@ struct parser {
 	struct config_device *device;
 	struct config_section *section;
 	uint32_t key_lines[KEYS];
+	const struct driver_key *driver_keys;
+	uint32_t setting_count, setting_lines[MAX_SETTINGS];
 
 	/* The key in hand. */
 	unsigned key, values;
@@ -142,7 +147,8 @@ static int set_driver(struct parser *p, char *text, struct error *error)
 	for (const char *const *name = p->host.drivers; *name; name++) {
 		if (word_is(text, *name)) {
 			snprintf(p->device->driver, sizeof(p->device->driver), "%s", *name);
-			return 0;
+			return p->host.find_keys ? p->host.find_keys(*name, &p->driver_keys, error)
+						 : 0;
 		}
 		hint_offer(&hint, *name);
 	}
@@ -154,11 +160,22 @@ static int set_interface(struct parser *p, char *text, struct error *error)
 	if (strlen(text) >= IF_NAMESIZE || strpbrk(text, "/:, \"'") || !text[strspn(text, ".")])
 		return fail(error, EINVAL,
 			    "'%.40s' is not the name of one interface; see 'ip link'", text);
-	for (const struct config_device *d = p->config->devices; d < p->device; d++)
-		if (strcmp(d->interface, text) == 0)
-			return fail(error, EINVAL, "[device %s] on line %u already has %s", d->name,
-				    d->line, text);
 	snprintf(p->device->interface, IF_NAMESIZE, "%s", text);
+	return 0;
+}
+
+static struct setting *last_setting(const struct parser *p)
+{
+	return &p->device->settings.list[p->setting_count - 1];
+}
+
+static int set_setting(struct parser *p, char *text, struct error *error)
+{
+	struct setting *s = last_setting(p);
+
+	if (strlen(text) >= sizeof(s->value))
+		return fail(error, EINVAL, "a value has %zu bytes at most", sizeof(s->value) - 1);
+	snprintf(s->value, sizeof(s->value), "%s", text);
 	return 0;
 }
 
@@ -182,11 +199,17 @@ static const struct key {
 	[KEY_METRICS] = { "metrics", set_metrics, IN_DAEMON, false },
 	[KEY_DRIVER] = { "driver", set_driver, IN_DEVICE, false },
 	[KEY_INTERFACE] = { "interface", set_interface, IN_DEVICE, false },
+	[KEY_SETTING] = { "", set_setting, 0, false },
 };
 
 static const char *key_name(unsigned key)
 {
 	return key < RULE_ADMISSION ? rule_names[key] : keys[key].name;
+}
+
+static const char *name_in_hand(const struct parser *p)
+{
+	return p->key == KEY_SETTING ? last_setting(p)->key : key_name(p->key);
 }
 
 static bool means_any(const char *text)
@@ -228,20 +251,21 @@ static int on_value(void *parser, char *text, struct error *error)
 			 text);
 	else
 		r = keys[p->key].set(p, text, &cause);
-	return r < 0 ? fail(error, EINVAL, "%s: %s", key_name(p->key), cause.message) : 0;
+	return r < 0 ? fail(error, EINVAL, "%s: %s", name_in_hand(p), cause.message) : 0;
 }
 
 static int end_key(struct parser *p, struct error *error)
 {
 	unsigned key = p->key;
 
-	p->key = NO_KEY;
-	if (key == NO_KEY || p->values)
+	if (key == NO_KEY || p->values) {
+		p->key = NO_KEY;
 		return 0;
+	}
 	p->line = p->key_lines[key];
 	return fail(error, EINVAL,
 		    "%s has no value: give one%s, or remove the line for the default",
-		    key_name(key), p->kind == IN_POLICY && keys[key].list ? ", or 'none'" : "");
+		    name_in_hand(p), p->kind == IN_POLICY && keys[key].list ? ", or 'none'" : "");
 }
 
 static int refuse_key(const struct parser *p, const char *name, unsigned key, struct error *error)
@@ -263,7 +287,21 @@ static int refuse_key(const struct parser *p, const char *name, unsigned key, st
 	for (key = 0; key < KEYS; key++)
 		if (keys[key].kinds & p->kind)
 			hint_offer(&hint, key_name(key));
+	for (const struct driver_key *k = p->driver_keys; k && k->name; k++)
+		hint_offer(&hint, k->name);
 	return fail(error, EINVAL, "there is no key '%.40s'; %s", name, hint_text(&hint));
+}
+
+static int begin_setting(struct parser *p, const char *name, struct error *error)
+{
+	if (p->setting_count == MAX_SETTINGS || strlen(name) >= sizeof(last_setting(p)->key))
+		return refuse_key(p, name, NO_KEY, error);
+	p->setting_lines[p->setting_count++] = p->line;
+	snprintf(last_setting(p)->key, sizeof(last_setting(p)->key), "%s", name);
+	p->key = KEY_SETTING;
+	p->key_lines[KEY_SETTING] = p->line;
+	p->values = 0;
+	return 0;
 }
 
 static int on_key(void *parser, const char *name, struct error *error)
@@ -273,8 +311,10 @@ static int on_key(void *parser, const char *name, struct error *error)
 
 	if (end_key(p, error) < 0)
 		return error_result(error);
-	while (key < KEYS && !word_is(name, key_name(key)))
+	while (key < KEYS && !(keys[key].kinds && word_is(name, key_name(key))))
 		key++;
+	if (key == NO_KEY && p->kind == IN_DEVICE)
+		return begin_setting(p, name, error);
 	if (key == NO_KEY || !(keys[key].kinds & p->kind))
 		return refuse_key(p, name, key, error);
 	if (p->key_lines[key])
@@ -290,18 +330,67 @@ static int on_key(void *parser, const char *name, struct error *error)
 	return 0;
 }
 
-static int end_section(struct parser *p, struct error *error)
+/* Respells the key as its driver does. */
+static int check_setting(struct parser *p, uint32_t index, struct error *error)
+{
+	struct setting *list = p->device->settings.list, *s = &list[index];
+	const struct driver_key *k = p->driver_keys;
+	struct error cause;
+
+	while (k && k->name && !word_is(s->key, k->name))
+		k++;
+	if (!k || !k->name)
+		return refuse_key(p, s->key, NO_KEY, error);
+	snprintf(s->key, sizeof(s->key), "%s", k->name);
+	for (uint32_t i = 0; i < index; i++)
+		if (strcmp(list[i].key, s->key) == 0)
+			return fail(error, EINVAL, "%s is already set on line %u; keep one", s->key,
+				    p->setting_lines[i]);
+	if (k->check && k->check(s->value, &cause) < 0)
+		return fail(error, EINVAL, "%s: %s", s->key, cause.message);
+	return 0;
+}
+
+/* An interface's packets go to one device. RMA devices are picked by name, and may share it. */
+static bool takes_packets(const struct config_device *d)
+{
+	return !*d->driver || strcmp(d->driver, "socket") == 0;
+}
+
+static int end_device(struct parser *p, struct error *error)
 {
 	const struct config_device *d = p->device;
+	uint32_t next_line = p->line;
+	struct error cause;
 
-	if (end_key(p, error) < 0)
-		return error_result(error);
-	if (p->kind == IN_DEVICE &&
-	    (!*d->driver || (!*d->interface && strcmp(d->driver, "socket") == 0))) {
-		p->line = d->line;
+	for (uint32_t i = 0; i < p->setting_count; i++) {
+		p->line = p->setting_lines[i];
+		if (check_setting(p, i, error) < 0)
+			return error_result(error);
+	}
+	p->line = p->key_lines[KEY_INTERFACE];
+	for (const struct config_device *other = p->config->devices; other < d; other++)
+		if (takes_packets(d) && takes_packets(other) &&
+		    strcmp(other->interface, d->interface) == 0)
+			return fail(error, EINVAL,
+				    "interface: [device %s] on line %u already has %s", other->name,
+				    other->line, d->interface);
+	p->line = d->line;
+	if (!*d->driver || (!*d->interface && takes_packets(d)))
 		return fail(error, EINVAL, "[device %s] needs a line such as '%s'", d->name,
 			    *d->driver ? "interface = eth0" : "driver = socket");
-	}
+	if (p->host.check_device && p->host.check_device(d, &cause) < 0)
+		return fail(error, EINVAL, "[device %s]: %s", d->name, cause.message);
+	p->line = next_line;
+	p->driver_keys = NULL;
+	p->setting_count = 0;
+	return 0;
+}
+
+static int end_section(struct parser *p, struct error *error)
+{
+	if (end_key(p, error) < 0 || (p->kind == IN_DEVICE && end_device(p, error) < 0))
+		return error_result(error);
 	memset(p->key_lines, 0, sizeof(p->key_lines));
 	return 0;
 }
@@ -323,10 +412,11 @@ static int begin_device(struct parser *p, const char *name, struct error *error)
 {
 	struct config *c = p->config;
 
-	if (word_is(name, DEFAULT_DEVICE))
-		return fail(error, EINVAL,
-			    "the device '" DEFAULT_DEVICE
-			    "' is built in; set its workers under [daemon]");
+	for (size_t i = 0; i < ARRAY_SIZE(built_in); i++)
+		if (word_is(name, built_in[i]))
+			return fail(error, EINVAL,
+				    "the device '%s' is built in; set its workers under [daemon]",
+				    built_in[i]);
 	if (means_any(name) || word_is(name, "none"))
 		return fail(error, EINVAL, "'%s' has a meaning in lists; pick another name", name);
 	if (check_device_name(name, error) < 0)
@@ -442,8 +532,10 @@ static int link_device(const struct config *c, char *name, struct error *error)
 {
 	struct hint hint = { .wrong = name };
 
-	for (uint32_t i = 0; i <= c->device_count; i++) {
-		const char *known = i ? c->devices[i - 1].name : DEFAULT_DEVICE;
+	for (uint32_t i = 0; i < ARRAY_SIZE(built_in) + c->device_count; i++) {
+		const char *known = i < ARRAY_SIZE(built_in)
+					    ? built_in[i]
+					    : c->devices[i - ARRAY_SIZE(built_in)].name;
 
 		if (strcasecmp(name, known) == 0) {
 			snprintf(name, DEVICE_NAME_ROOM, "%s", known);
@@ -544,6 +636,7 @@ bool config_needs_restart(const struct config *running, const struct config *loa
 
 		same = strcmp(a->name, b->name) == 0 && strcmp(a->driver, b->driver) == 0 &&
 		       strcmp(a->interface, b->interface) == 0 &&
+		       memcmp(&a->settings, &b->settings, sizeof(a->settings)) == 0 &&
 		       same_workers(&a->workers, &b->workers);
 	}
 	return !same;

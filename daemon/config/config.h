@@ -6,12 +6,14 @@
 
 #include "common/error.h"
 #include "daemon/config/rules.h"
+#include "drivers/settings.h"
 
 #define CONFIG_MAX_BYTES (1 * MiB)
 #define CONFIG_MAX_LINE 8000
 #define CONFIG_MAX_SECTIONS 4096
 #define CONFIG_MAX_WORKERS 256
 #define DEFAULT_DEVICE "kernel"
+#define LOCAL_DEVICE "local"
 
 /* The keys `workers` and `cpus`. topology_plan() takes this. */
 struct config_workers {
@@ -24,6 +26,7 @@ struct config_device {
 	char driver[32];             /* as config_host.drivers spells it */
 	char interface[IF_NAMESIZE]; /* may not exist yet; empty only if the driver is not socket */
 	struct config_workers workers;
+	struct settings settings;
 	uint32_t line;
 };
 
@@ -55,6 +58,9 @@ struct config_host {
 	int (*find_user)(const char *name, id_t *ret);
 	int (*find_group)(const char *name, id_t *ret);
 	struct port_range picked_ports; /* net.ipv4.ip_local_port_range */
+	/* Gives a driver's own keys, or says why it cannot be used. Without this, none has any. */
+	int (*find_keys)(const char *driver, const struct driver_key **ret, struct error *error);
+	int (*check_device)(const struct config_device *device, struct error *error);
 };
 
 /*

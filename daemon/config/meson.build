@@ -14,6 +14,7 @@ config_lib = static_library(
   'values.c',
   'words.c',
   c_args: config_args,
+  gnu_symbol_visibility: 'hidden',
   dependencies: [common, inih],
 )
 config = declare_dependency(link_with: config_lib, dependencies: [common, inih])

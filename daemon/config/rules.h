@@ -5,7 +5,7 @@
 
 #define UNLIMITED UINT64_MAX
 #define MAX_PORT_RANGES 64
-#define MAX_DEVICES 32 /* `kernel` aside */
+#define MAX_DEVICES 32 /* `kernel` and `local` aside */
 #define DEVICE_NAME_ROOM 32
 #define SECTION_ROOM 80
 

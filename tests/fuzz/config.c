@@ -18,7 +18,10 @@ static int find(const char *name, id_t *ret)
 static struct config *parse(const char *text, size_t size, struct error *error)
 {
 	static const char *const drivers[] = { "socket", "other", NULL };
-	const struct config_host host = { drivers, find, find, { 32768, 60999 } };
+	const struct config_host host = { .drivers = drivers,
+					  .find_user = find,
+					  .find_group = find,
+					  .picked_ports = { 32768, 60999 } };
 	struct config *config = NULL;
 	int r = config_parse("f", text, size, &host, &config, error);
 
