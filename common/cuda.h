@@ -29,7 +29,13 @@ enum {
 	CUDA_REGISTER_PORTABLE_MAPPED = 1 | 2,
 	CUDA_STREAM_NON_BLOCKING = 1,
 	CUDA_ATTRIBUTE_RDMA_WITH_VMM = 110,
+	CUDA_ATTRIBUTE_RDMA_FLUSHES = 117,
+	CUDA_ATTRIBUTE_RDMA_ORDERING = 118,
 	CUDA_ATTRIBUTE_DMA_BUF = 124,
+	CUDA_RANGE_DMA_BUF = 1,
+	CUDA_RDMA_FLUSH_BY_HOST = 1,
+	CUDA_RDMA_OF_CURRENT_CONTEXT = 0,
+	CUDA_RDMA_TO_OWNER = 100,
 };
 
 struct cuda_uuid {
@@ -121,6 +127,8 @@ struct cuda_launch {
 	X(cuMemAddressReserve, "", (uint64_t *, size_t, size_t, uint64_t, uint64_t)) \
 	X(cuMemAddressFree, "", (uint64_t, size_t)) \
 	X(cuMemMap, "", (uint64_t, size_t, size_t, uint64_t, uint64_t)) \
+	X(cuMemGetHandleForAddressRange, "", (void *, uint64_t, size_t, int, uint64_t)) \
+	X(cuFlushGPUDirectRDMAWrites, "", (int, int)) \
 	X(cuMemUnmap, "", (uint64_t, size_t)) \
 	X(cuMemSetAccess, "", (uint64_t, size_t, const struct cuda_access *, size_t))
 /* clang-format on */

@@ -4,6 +4,8 @@
 #define INVALID_DEVICE 101
 #define GPUS 2
 
+#pragma weak cuda_model_nic
+
 struct cuda_context {
 	int ordinal;
 };
@@ -155,8 +157,25 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 		*value = 2;
 		return 0;
 	}
+	if (attribute == CUDA_ATTRIBUTE_RDMA_FLUSHES) {
+		*value = CUDA_RDMA_FLUSH_BY_HOST;
+		return 0;
+	}
+	if (attribute == CUDA_ATTRIBUTE_RDMA_ORDERING) {
+		*value = &cuda_model_nic && cuda_model_nic.flush ? 0 : CUDA_RDMA_TO_OWNER;
+		return 0;
+	}
 	REQUIRE(attribute == CUDA_ATTRIBUTE_RDMA_WITH_VMM || attribute == CUDA_ATTRIBUTE_DMA_BUF);
 	*value = gpu_of(device) == 0;
+	return 0;
+}
+
+int cuFlushGPUDirectRDMAWrites(int target, int scope)
+{
+	ENTER;
+	REQUIRE(depth && target == CUDA_RDMA_OF_CURRENT_CONTEXT && scope == CUDA_RDMA_TO_OWNER);
+	if (&cuda_model_nic && cuda_model_nic.flush)
+		cuda_model_nic.flush();
 	return 0;
 }
 

@@ -267,6 +267,19 @@ int cuMemUnmap(uint64_t address, size_t size)
 	return 0;
 }
 
+/* A memfd that holds the range's address stands for the dma-buf. */
+int cuMemGetHandleForAddressRange(void *fd, uint64_t address, size_t size, int type, uint64_t flags)
+{
+	ENTER_FALLIBLE;
+	struct object *o = find(MAPPING, address);
+
+	REQUIRE(depth && o && holds(o, address, size) && o->gpu == 0);
+	REQUIRE(address % PAGE == 0 && size % PAGE == 0 && type == CUDA_RANGE_DMA_BUF && !flags);
+	*(int *)fd = memfd_create("dma-buf", MFD_CLOEXEC);
+	REQUIRE(write(*(int *)fd, &address, sizeof(address)) == sizeof(address));
+	return 0;
+}
+
 int cuMemSetAccess(uint64_t address, size_t size, const struct cuda_access *access, size_t count)
 {
 	ENTER_FALLIBLE;

@@ -29,3 +29,8 @@ struct cuda_model {
 	/* The GPU whose memory this is, or -1. */
 	int (*device_of)(const void *pointer);
 };
+
+/* A model of a NIC may define this. With a `flush`, the GPUs say that they need one. */
+extern struct cuda_model_nic {
+	void (*flush)(void);
+} cuda_model_nic;
