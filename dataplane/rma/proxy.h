@@ -71,6 +71,13 @@ int proxy_poll(struct proxy *proxy, uint32_t budget);
 /* For back ends: that many operations of a post() have ended, in any order. */
 void proxy_finished(struct proxy *proxy, rma_ticket ticket, uint32_t count);
 
+/* For back ends: an operation that has not ended is to end in one more part, counted apart. */
+static inline void proxy_split(struct proxy *proxy, rma_ticket ticket)
+{
+	proxy->unfinished++;
+	proxy->channels[ticket & 0xff].epochs[ticket >> 8].unfinished++;
+}
+
 /* For back ends. The first fault stands. */
 void proxy_fault(struct proxy *proxy, enum rma_fault code, uint32_t peer);
 
