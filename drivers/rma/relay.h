@@ -22,6 +22,7 @@ struct relay_buffer {
 	uint32_t size, tail_size;
 	const void *tail;
 	const struct rma_window *tail_window;
+	bool is_last; /* abandon() follows relay_sent(), so that should mean that it has arrived */
 };
 
 /* These run on the worker, and within the relay's control calls. None blocks or allocates. */
@@ -49,6 +50,7 @@ struct relay_transport {
 	/*
 	 * Says, once, that a peer has ended: FAULT_GONE if either side did so on purpose and
 	 * politely, or else FAULT_UNREACHABLE. Its sends must now end soon, even if it is dead.
+	 * Optional if they always do.
 	 */
 	void (*abandon)(struct relay_transport *t, uint32_t peer, enum rma_fault why);
 };
