@@ -1,8 +1,11 @@
+relay_sources = files('rma/relay.c', 'rma/relay_control.c', 'rma/relay_receive.c', 'rma/relay_send.c')
+
 # What drivers may call. The daemon holds all of it, and exports it, alone, to plug-ins.
 driver_kit = static_library(
   'driver-kit',
   common_sources,
   dataplane_sources,
+  import('fs').exists('rma/stager.c') ? relay_sources : [],
   c_args: '-fno-semantic-interposition',
   include_directories: project_inc,
 )

@@ -106,9 +106,10 @@ static int local_connect(struct rma_queue *q, uint32_t peer, struct error *error
 	struct port *port = port_find(&q->peers[peer].theirs);
 
 	if (!port)
-		return fail(error, ECONNREFUSED,
-			    "no queue of this daemon offers that address: it has been withdrawn, or "
-			    "is from another host");
+		return fail(
+			error, ECONNREFUSED,
+			"no queue of this daemon offers that address: it has been withdrawn, or "
+			"is from another host");
 	if (relay_connect(local->relay, peer, error) < 0) {
 		port_release(port);
 		return error_result(error);

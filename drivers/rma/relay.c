@@ -33,7 +33,8 @@ void link_end(struct relay *r, struct link *l, enum rma_fault why, bool faults)
 		if (r->inbox[i & r->inbox_mask].link == l)
 			r->inbox[i & r->inbox_mask].link = NULL;
 	if (r->transport->abandon)
-		r->transport->abandon(r->transport, l->peer, why == FAULT_GONE ? why : FAULT_UNREACHABLE);
+		r->transport->abandon(r->transport, l->peer,
+				      why == FAULT_GONE ? why : FAULT_UNREACHABLE);
 }
 
 void relay_lost(struct relay *r, uint32_t peer)
@@ -106,7 +107,8 @@ static void break_down(struct relay *r)
 static void post_receives(struct relay *r)
 {
 	while (r->unposted_count) {
-		int result = r->transport->receive(r->transport, r->unposted[r->unposted_count - 1]);
+		int result =
+			r->transport->receive(r->transport, r->unposted[r->unposted_count - 1]);
 
 		if (result < 0) {
 			if (result != -EAGAIN)

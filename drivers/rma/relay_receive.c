@@ -150,9 +150,9 @@ static enum step take_record(struct relay *r, struct arrival *a)
 	if (a->size - a->at < sizeof(record))
 		return STEP_ILLEGAL;
 	record = wire_order_record(*at);
-	size = record.kind == WIRE_GET || (record.kind == WIRE_REPLY && record.refusal) ?
-		       0 :
-		       record.size;
+	size = record.kind == WIRE_GET || (record.kind == WIRE_REPLY && record.refusal)
+		       ? 0
+		       : record.size;
 	if (size > a->size - a->at - sizeof(record))
 		return STEP_ILLEGAL;
 

@@ -192,8 +192,8 @@ static bool add_put(struct relay *r, struct link *l, const struct rma_op *op, ui
 
 	if (op->kind == RMA_PUT_BYTES)
 		memcpy(next_record(p) + 1, op->bytes, size);
-	added = op->kind == RMA_PUT ? add_region(r, p, record, relay_local_spot(r, op->local)) :
-				      add_record(p, record, size);
+	added = op->kind == RMA_PUT ? add_region(r, p, record, relay_local_spot(r, op->local))
+				    : add_record(p, record, size);
 	if (!added)
 		return false;
 	if (!(p->flags & WIRE_NUMBERED))

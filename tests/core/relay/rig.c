@@ -1,4 +1,4 @@
-#include "tests/rma/relay_rig.h"
+#include "tests/core/relay/rig.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -55,7 +55,7 @@ int __wrap_usleep(useconds_t us);
 
 static _Noreturn void breach(int line, const char *condition)
 {
-	printf("relay_rig.c:%d: seed %u: broken: %s\n", line, rig.options.seed, condition);
+	printf("rig.c:%d: seed %u: broken: %s\n", line, rig.options.seed, condition);
 	fflush(stdout);
 	abort();
 }
@@ -320,8 +320,8 @@ static struct rma_window *add_window(struct node *n, uint64_t size, uint32_t use
 	while (n->windows[i].uses)
 		MUST(++i < RIG_WINDOWS);
 	n->windows[i] = (struct rma_window){
-		.place = i << GPUDX_PLACE_INDEX_SHIFT |
-			 rig.generation++ % 128 << GPUDX_PLACE_OFFSET_BITS,
+		.place = i << GPUDX_PLACE_INDEX_SHIFT | rig.generation++ % 128
+								<< GPUDX_PLACE_OFFSET_BITS,
 		.size = size,
 		.uses = uses,
 		.peer = peer,

@@ -1,7 +1,7 @@
 /* The relay's promises, on the rig's network and stager. */
+#include "tests/core/relay/rig.h"
 #include "tests/harness/check.h"
 #include "tests/harness/pattern.h"
-#include "tests/rma/relay_rig.h"
 
 #define ALL (USE_GET | USE_PUT | USE_ADD)
 #define TIMEOUT_MS 40
@@ -242,7 +242,8 @@ TEST(messages_are_few)
 	poll_until(b->finished == 50);
 	a->sent = b->sent = 0;
 	for (uint64_t i = 0; i < 50; i++)
-		post(a, (struct rma_op){ RMA_PUT_BYTES, 8, .bytes = &value, there.remote + i * 16 });
+		post(a,
+		     (struct rma_op){ RMA_PUT_BYTES, 8, .bytes = &value, there.remote + i * 16 });
 	assert_int_equal(flush(a), 0);
 	poll_ms(1);
 	assert_true(a->sent == 1 && b->sent == 1);
@@ -339,9 +340,10 @@ TEST(a_dropped_region_is_left_alone)
 TEST(only_the_secret_opens_a_link_and_nonsense_shuts_it)
 {
 	uint8_t message[64] = {
-		1, 1, [8] = 0xd7, 0xff, 0xff, 0xff, 0xd7, 0xff, 0xff, 0xff, /* numbered, from 0 */
-		[16] = 0xc1, 0x5e, [24] = 0x70, 0x7e,                       /* the secret */
-		[32] = 1, [56] = 5,                                         /* add 5 */
+		1,           1,        [8] = 0xd7,  0xff, 0xff,
+		0xff,        0xd7,     0xff,        0xff, 0xff, /* numbered, from 0 */
+		[16] = 0xc1, 0x5e,     [24] = 0x70, 0x7e,       /* the secret */
+		[32] = 1,    [56] = 5,                          /* add 5 */
 	};
 	struct path p;
 
