@@ -8,7 +8,7 @@ file_reader = files(
 )
 
 kernels = []
-foreach name : nvcc.found() ? ['frames'] : []
+foreach name : nvcc.found() ? ['frames', 'rma'] : []
   fatbin = custom_target(
     input: '../dataplane' / name / 'kernels.cu',
     output: name + '.fatbin',

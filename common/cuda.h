@@ -77,6 +77,18 @@ struct cuda_launch {
 	unsigned attribute_count;
 };
 
+struct cuda_rows {
+	struct cuda_rows_end {
+		size_t x, y;
+		int memory;
+		const void *host;
+		uint64_t device;
+		void *array;
+		size_t pitch;
+	} from, to;
+	size_t width, height;
+};
+
 /* X(name, suffix of the symbol, parameters) */
 /* clang-format off */
 #define CUDA_FUNCTIONS(X) \
@@ -100,6 +112,8 @@ struct cuda_launch {
 	X(cuStreamDestroy, "_v2", (struct cuda_stream *)) \
 	X(cuMemcpyHtoDAsync, "_v2", (uint64_t, const void *, size_t, struct cuda_stream *)) \
 	X(cuMemcpyDtoHAsync, "_v2", (void *, uint64_t, size_t, struct cuda_stream *)) \
+	X(cuMemcpy2DAsync, "_v2", (const struct cuda_rows *, struct cuda_stream *)) \
+	X(cuStreamWriteValue64, "_v2", (struct cuda_stream *, uint64_t, uint64_t, unsigned)) \
 	X(cuEventCreate, "", (struct cuda_event **, unsigned)) \
 	X(cuEventRecord, "", (struct cuda_event *, struct cuda_stream *)) \
 	X(cuEventQuery, "", (struct cuda_event *)) \

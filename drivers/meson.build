@@ -5,7 +5,8 @@ driver_kit = static_library(
   'driver-kit',
   common_sources,
   dataplane_sources,
-  import('fs').exists('rma/stager.c') ? relay_sources : [],
+  relay_sources,
+  'rma/stager.c',
   c_args: '-fno-semantic-interposition',
   include_directories: project_inc,
 )

@@ -1,6 +1,6 @@
 #include "dataplane/rma/proxy.h"
 
-#define BATCH 64
+#define BATCH 128
 #define SLOTS_A_TURN 256 /* of one channel, before the next has its turn */
 #define PREFETCH_SLOTS 32
 #define LONGEST_EPOCH (1U << 28) /* slots: `done` must stay within half a wrap of the head */
@@ -8,6 +8,9 @@
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)
 #define PUBLISH(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)
+#define HOT static inline __attribute__((always_inline))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* A slot's words without their tags. */
@@ -17,7 +20,7 @@ struct slot {
 
 struct batch {
 	unsigned count;
-	uint32_t ends[BATCH]; /* the slot after each operation's last */
+	uint8_t merged[BATCH]; /* how many more slots each operation has taken in */
 	uint64_t values[BATCH];
 	struct rma_op ops[BATCH];
 };
@@ -98,12 +101,8 @@ void proxy_finished(struct proxy *p, rma_ticket ticket, uint32_t count)
 	retire(p, c);
 }
 
-static inline bool read_slot(const struct gpudx_rma_slot *slots, uint32_t slot_bits, uint32_t seq,
-			     struct slot *ret)
+HOT bool read_slot(const struct gpudx_rma_slot *slot, uint64_t tag, struct slot *ret)
 {
-	const struct gpudx_rma_slot *slot = &slots[seq & ((1U << slot_bits) - 1)];
-	uint64_t tag = GPUDX_RMA_TAG(slot_bits, seq);
-
 	/* Acquire pairs with the tenant's fence: its data is there before its slot is. */
 	ret->head = __atomic_load_n(&slot->head, __ATOMIC_ACQUIRE) ^ tag;
 	ret->local = LOAD(slot->local) ^ tag;
@@ -112,70 +111,100 @@ static inline bool read_slot(const struct gpudx_rma_slot *slots, uint32_t slot_b
 	return !((ret->head | ret->local | ret->remote | ret->signal) & GPUDX_SLOT_TAG);
 }
 
-static inline enum gpudx_rma_op op_of(const struct slot *s)
+static bool read_head(const struct proxy *p, const struct proxy_channel *c, struct slot *ret)
+{
+	return read_slot(slots_of(c) + (c->head & ((1U << p->slot_bits) - 1)),
+			 GPUDX_RMA_TAG(p->slot_bits, c->head), ret);
+}
+
+HOT enum gpudx_rma_op op_of(const struct slot *s)
 {
 	return (enum gpudx_rma_op)(s->head >> GPUDX_SLOT_OP_SHIFT & 7);
 }
 
-static inline uint64_t value_of(const struct slot *s)
+HOT uint64_t value_of(const struct slot *s)
 {
 	return s->local | (s->head & GPUDX_SLOT_LOCAL_TOP) << 1;
 }
 
+/* What the hot loop needs of the proxy, in a form that stays in registers. */
+struct table {
+	const struct rma_window *windows;
+	uint32_t count;
+};
+
+HOT struct table table_of(const struct proxy *p)
+{
+	return (struct table){ p->windows, p->window_count };
+}
+
 /* With its generation above the offset, a stale place lies far outside the window. */
-static inline bool allows(const struct proxy *p, uint64_t place, uint64_t size, uint32_t use)
+HOT bool allows(struct table t, uint64_t place, uint64_t size, uint32_t use)
 {
-	const struct rma_window *w = proxy_window(p, place);
+	uint64_t index = place >> GPUDX_PLACE_INDEX_SHIFT;
 
-	return GPUDX_PLACE_INDEX(place) < p->window_count && (w->uses & use) &&
-	       place - w->place < w->size && size <= w->size - (place - w->place);
+	return LIKELY(index < t.count) && LIKELY(t.windows[index].uses & use) &&
+	       LIKELY(place >= t.windows[index].place) &&
+	       LIKELY(place - t.windows[index].place + size <= t.windows[index].size);
 }
 
-static __attribute__((cold)) bool refuse(struct proxy *p, uint64_t place, uint64_t size,
-					 uint32_t use)
+HOT bool allows_signal(struct table t, const struct rma_op *op)
 {
-	const struct rma_window *w = proxy_window(p, place);
-	uint32_t side = use == USE_LOCAL ? USE_LOCAL : USE_GET | USE_PUT | USE_ADD;
-	enum rma_fault code = FAULT_INVALID;
-
-	if (GPUDX_PLACE_INDEX(place) >= p->window_count || !(w->uses & side) ||
-	    (place ^ w->place) >> GPUDX_PLACE_OFFSET_BITS)
-		code = FAULT_HANDLE;
-	else if (!(w->uses & use))
-		code = FAULT_RIGHTS;
-	else if (!allows(p, place, size, use))
-		code = FAULT_RANGE;
-	proxy_fault(p, code, code == FAULT_HANDLE || use == USE_LOCAL ? RMA_NO_PEER : w->peer);
-	p->fault.place = place;
-	p->fault.size = size;
-	return false;
+	return allows(t, op->signal, 8, USE_ADD) && op->signal % 8 == 0 &&
+	       (op->kind == RMA_ADD || t.windows[GPUDX_PLACE_INDEX(op->signal)].peer ==
+					       t.windows[GPUDX_PLACE_INDEX(op->remote)].peer);
 }
 
-/* With `faults`, it also says why not. */
-static inline bool check(struct proxy *p, const struct rma_op *op, bool faults)
+HOT bool moves_region(const struct rma_op *op)
+{
+	return op->kind == RMA_PUT || op->kind == RMA_GET;
+}
+
+/* The first place that an operation may not use. Its `use` is 0 if there is none. */
+struct refusal {
+	uint32_t use, size;
+	uint64_t place;
+};
+
+HOT struct refusal check(struct table t, const struct rma_op *op)
 {
 	uint32_t use = op->kind == RMA_GET ? USE_GET : USE_PUT;
 
-	if ((op->kind == RMA_PUT || op->kind == RMA_GET) &&
-	    !allows(p, op->local, op->size, USE_LOCAL))
-		return faults && refuse(p, op->local, op->size, USE_LOCAL);
-	if (op->kind != RMA_ADD && !allows(p, op->remote, op->size, use))
-		return faults && refuse(p, op->remote, op->size, use);
-	if (!op->signal && op->kind != RMA_ADD)
-		return true;
-	if (!allows(p, op->signal, 8, USE_ADD) || op->signal % 8 ||
-	    (op->kind != RMA_ADD &&
-	     proxy_window(p, op->signal)->peer != proxy_window(p, op->remote)->peer))
-		return faults && refuse(p, op->signal, 8, USE_ADD);
-	return true;
+	if (moves_region(op) && !allows(t, op->local, op->size, USE_LOCAL))
+		return (struct refusal){ USE_LOCAL, op->size, op->local };
+	if (op->kind != RMA_ADD && !allows(t, op->remote, op->size, use))
+		return (struct refusal){ use, op->size, op->remote };
+	if ((op->signal || op->kind == RMA_ADD) && !allows_signal(t, op))
+		return (struct refusal){ USE_ADD, 8, op->signal };
+	return (struct refusal){ 0, 0, 0 };
 }
 
-/* Fills in the batch's next operation. False for a flush, and for what no library writes. */
-static inline bool decode(const struct proxy *p, const struct proxy_channel *c, uint32_t seq,
-			  const struct slot *s, struct batch *b, struct rma_op *op)
+static void refuse(struct proxy *p, struct refusal r)
 {
-	uint32_t size = (uint32_t)s->head & GPUDX_SLOT_SIZE_MASK, most = GPUDX_SLOT_MAX_SIZE;
-	uint32_t slots = 1U << p->slot_bits;
+	const struct rma_window *w = proxy_window(p, r.place);
+	uint32_t side = r.use == USE_LOCAL ? USE_LOCAL : USE_GET | USE_PUT | USE_ADD;
+	enum rma_fault code = FAULT_INVALID;
+
+	if (GPUDX_PLACE_INDEX(r.place) >= p->window_count || !(w->uses & side) ||
+	    (r.place ^ w->place) >> GPUDX_PLACE_OFFSET_BITS)
+		code = FAULT_HANDLE;
+	else if (!(w->uses & r.use))
+		code = FAULT_RIGHTS;
+	else if (!allows(table_of(p), r.place, r.size, r.use))
+		code = FAULT_RANGE;
+	proxy_fault(p, code, code == FAULT_HANDLE || r.use == USE_LOCAL ? RMA_NO_PEER : w->peer);
+	p->fault.place = r.place;
+	p->fault.size = r.size;
+}
+
+/*
+ * `value` gives a put's value a home. False for a flush, and for what no library writes. Fields are
+ * set one by one, here and below: a struct built on the stack stalls when it is copied.
+ */
+HOT bool decode(const struct proxy *p, const struct proxy_channel *c, uint32_t seq,
+		const struct slot *s, uint64_t *value, struct rma_op *op)
+{
+	uint32_t slots = 1U << p->slot_bits, size = (uint32_t)s->head & GPUDX_SLOT_SIZE_MASK;
 
 	op->kind = RMA_PUT;
 	op->size = size;
@@ -183,14 +212,14 @@ static inline bool decode(const struct proxy *p, const struct proxy_channel *c, 
 	op->remote = s->remote;
 	op->signal = s->signal;
 	op->addend = s->head >> GPUDX_SLOT_ADDEND_SHIFT & GPUDX_SLOT_MAX_ADDEND;
-	if (__builtin_expect(op_of(s) == GPUDX_OP_PUT, 1))
-		return size - 1 < most;
+	if (LIKELY(op_of(s) == GPUDX_OP_PUT))
+		return size - 1 < GPUDX_SLOT_MAX_SIZE;
 
 	switch (op_of(s)) {
 	case GPUDX_OP_PUT_VALUE:
 		op->kind = RMA_PUT_BYTES;
-		b->values[b->count] = value_of(s);
-		op->bytes = &b->values[b->count];
+		op->bytes = value;
+		*value = value_of(s);
 		return size - 1 < 8;
 	case GPUDX_OP_PUT_COPY:
 		op->kind = RMA_PUT_BYTES;
@@ -199,7 +228,7 @@ static inline bool decode(const struct proxy *p, const struct proxy_channel *c, 
 		return size - 1 < GPUDX_SLOT_PAYLOAD && p->has_payloads;
 	case GPUDX_OP_GET:
 		op->kind = RMA_GET;
-		return size - 1 < most && !s->signal;
+		return size - 1 < GPUDX_SLOT_MAX_SIZE && !s->signal;
 	case GPUDX_OP_ADD:
 		op->kind = RMA_ADD;
 		op->addend = value_of(s);
@@ -210,10 +239,10 @@ static inline bool decode(const struct proxy *p, const struct proxy_channel *c, 
 }
 
 /* Both are checked, so if they touch, they lie in the same windows. */
-static inline bool merge(struct rma_op *last, const struct rma_op *op)
+HOT bool merge(struct rma_op *last, const struct rma_op *op)
 {
-	if (last->remote + last->size != op->remote || last->local + last->size != op->local ||
-	    last->kind != op->kind || (op->kind != RMA_PUT && op->kind != RMA_GET) ||
+	if (LIKELY(last->remote + last->size != op->remote) ||
+	    last->local + last->size != op->local || last->kind != op->kind || !moves_region(op) ||
 	    last->signal || last->size + op->size > GPUDX_SLOT_MAX_SIZE)
 		return false;
 	last->size += op->size;
@@ -222,34 +251,91 @@ static inline bool merge(struct rma_op *last, const struct rma_op *op)
 	return true;
 }
 
-/* Gathers good operations from the head on. Returns whether any wants the doorbell. */
-static bool gather(struct proxy *p, const struct proxy_channel *c, uint32_t most, struct batch *b)
+/*
+ * Threads that post together mostly write slots that differ only in their offsets. This takes
+ * those that follow the operation before `ops`, at a quarter of the cost of the whole check. It
+ * stops at a neighbour that may merge. Returns how many.
+ */
+static __attribute__((noinline)) unsigned take_alike(const struct gpudx_rma_slot *slot,
+						     unsigned most, uint64_t tag, uint64_t head,
+						     const struct rma_window *windows,
+						     struct rma_op *ops, uint8_t *merged)
 {
-	const struct gpudx_rma_slot *slots = slots_of(c);
-	uint32_t slot_bits = p->slot_bits, mask = (1U << slot_bits) - 1;
-	uint64_t deferred = GPUDX_SLOT_DEFER;
+	const struct rma_op *op = ops - 1;
+	const enum rma_kind kind = op->kind;
+	const uint32_t size = op->size;
+	const uint64_t addend = op->addend;
+	const struct rma_window *local = &windows[GPUDX_PLACE_INDEX(op->local)];
+	const struct rma_window *remote = &windows[GPUDX_PLACE_INDEX(op->remote)];
+	/* A word with the wrong tag lies far outside too. */
+	const uint64_t signal = op->signal | tag;
+	const uint64_t local_first = local->place | tag, local_room = local->size - size;
+	const uint64_t remote_first = remote->place | tag, remote_room = remote->size - size;
+	uint64_t last = op->remote | tag;
+	unsigned n = 0;
+
+	for (; n < most && __atomic_load_n(&slot->head, __ATOMIC_ACQUIRE) == head; n++, slot++) {
+		uint64_t here = LOAD(slot->local), there = LOAD(slot->remote);
+
+		if (LOAD(slot->signal) != signal || here - local_first > local_room ||
+		    there - remote_first > remote_room || there - last == size)
+			break;
+		__builtin_prefetch(slot + PREFETCH_SLOTS);
+		last = there;
+		merged[n] = 0;
+		ops[n].kind = kind;
+		ops[n].size = size;
+		ops[n].local = here & ~GPUDX_SLOT_TAG;
+		ops[n].remote = there & ~GPUDX_SLOT_TAG;
+		ops[n].signal = signal ^ tag;
+		ops[n].addend = addend;
+	}
+	return n;
+}
+
+/* Gathers good operations from the head on. Returns whether any wants the doorbell. */
+static bool gather(const struct proxy *p, const struct proxy_channel *c, uint32_t most,
+		   struct batch *b)
+{
+	const struct table table = table_of(p);
+	uint32_t slots = 1U << p->slot_bits, first = c->head & (slots - 1), count = 0;
+	const struct gpudx_rma_slot *slot = slots_of(c) + first;
+	uint64_t tag = GPUDX_RMA_TAG(p->slot_bits, c->head), deferred = GPUDX_SLOT_DEFER;
+	uint64_t last_head = 0;
 	struct slot s;
 
-	b->count = 0;
-	for (uint32_t seq = c->head, end = seq + most; seq != end && b->count < BATCH; seq++) {
-		struct rma_op *op = &b->ops[b->count];
+	/* It stops at the ring's end, so that the tag stays the same. */
+	most = LEAST(LEAST(most, BATCH), slots - first);
+	for (uint32_t i = 0; i < most && read_slot(slot + i, tag, &s); last_head = s.head) {
+		struct rma_op *op = &b->ops[count];
 
-		if (!read_slot(slots, slot_bits, seq, &s) || !decode(p, c, seq, &s, b, op) ||
-		    !check(p, op, false))
+		if (!decode(p, c, c->head + i, &s, &b->values[count], op) || check(table, op).use)
 			break;
-		__builtin_prefetch(&slots[(seq + PREFETCH_SLOTS) & mask]);
+		__builtin_prefetch(slot + i + PREFETCH_SLOTS);
 		deferred &= s.head;
-		if (b->count == 0 || !merge(op - 1, op))
-			b->count++;
-		b->ends[b->count - 1] = seq + 1;
+		i++;
+		if (count && merge(op - 1, op)) {
+			b->merged[count - 1]++;
+			continue;
+		}
+		b->merged[count++] = 0;
+		if (s.head == last_head && moves_region(op) &&
+		    (s.remote ^ op[-1].remote) >> GPUDX_PLACE_OFFSET_BITS == 0) {
+			unsigned more = take_alike(slot + i, most - i, tag, s.head | tag,
+						   table.windows, op + 1, b->merged + count);
+
+			i += more;
+			count += more;
+		}
 	}
+	b->count = count;
 	return !deferred;
 }
 
 /* Returns whether the back end took them all. */
 static bool post(struct proxy *p, struct proxy_channel *c, const struct batch *b)
 {
-	uint32_t epoch = c->open % PROXY_EPOCHS;
+	uint32_t epoch = c->open % PROXY_EPOCHS, slots = 0;
 	uint64_t bytes = 0;
 	unsigned taken;
 
@@ -263,11 +349,14 @@ static bool post(struct proxy *p, struct proxy_channel *c, const struct batch *b
 	if (taken == 0)
 		return false;
 
-	for (unsigned i = 0; i < taken; i++)
+	for (unsigned i = 0; i < taken; i++) {
 		bytes += b->ops[i].size;
+		slots += b->merged[i];
+	}
+	slots += taken;
 	STORE(p->bytes, p->bytes + bytes);
-	STORE(p->operations, p->operations + (b->ends[taken - 1] - c->head));
-	c->head = b->ends[taken - 1];
+	STORE(p->operations, p->operations + slots);
+	c->head += slots;
 	return taken == b->count;
 }
 
@@ -287,12 +376,13 @@ static bool close_epoch(const struct proxy *p, struct proxy_channel *c, uint32_t
 }
 
 /* Deals with a slot that gather() would not take. Returns as proxy_poll() does. */
-static int take_odd_slot(struct proxy *p, struct proxy_channel *c, struct batch *b,
-			 struct wishes *wishes)
+static int take_odd_slot(struct proxy *p, struct proxy_channel *c, struct wishes *wishes)
 {
+	struct rma_op op;
+	uint64_t value;
 	struct slot s;
 
-	if (!read_slot(slots_of(c), p->slot_bits, c->head, &s))
+	if (!read_head(p, c, &s))
 		return 0;
 	if (op_of(&s) >= GPUDX_OP_FLUSH) {
 		bool is_closed =
@@ -302,12 +392,16 @@ static int take_odd_slot(struct proxy *p, struct proxy_channel *c, struct batch 
 			*wishes = (struct wishes){ true, true };
 		return is_closed;
 	}
-	b->count = 0;
-	if (!decode(p, c, c->head, &s, b, b->ops))
+	if (!decode(p, c, c->head, &s, &value, &op))
 		return -1;
-	/* It may have arrived only now. */
-	if (!p->fault.code && check(p, b->ops, true))
-		return 0;
+	if (!p->fault.code) {
+		struct refusal refusal = check(table_of(p), &op);
+
+		/* It has arrived only now. */
+		if (!refusal.use)
+			return 0;
+		refuse(p, refusal);
+	}
 	STORE(p->discarded, p->discarded + 1);
 	c->head++;
 	wishes->ring = true;
@@ -329,7 +423,7 @@ static int take_turn(struct proxy *p, struct proxy_channel *c, uint32_t most, st
 		if (!p->fault.code)
 			wishes->ring |= gather(p, c, most - (c->head - first), &b);
 		if (b.count == 0)
-			r = take_odd_slot(p, c, &b, wishes);
+			r = take_odd_slot(p, c, wishes);
 		else if (!(r = post(p, c, &b)))
 			wishes->ring = true;
 	}
@@ -341,14 +435,14 @@ static int take_turn(struct proxy *p, struct proxy_channel *c, uint32_t most, st
 int proxy_poll(struct proxy *p, uint32_t budget)
 {
 	struct wishes wishes = { false, false };
-	uint32_t taken = 0;
+	uint32_t taken = 0, told = LOAD(p->header->fault);
 
 	/* A kernel in stream order has nobody else to tell that it gave up. */
-	if (LOAD(p->header->fault) == FAULT_TIMEOUT)
-		proxy_fault(p, FAULT_TIMEOUT, RMA_NO_PEER);
+	if (told)
+		proxy_fault(p, told == FAULT_TIMEOUT ? FAULT_TIMEOUT : FAULT_HANDLE, RMA_NO_PEER);
 
 	for (uint32_t i = 0; i < p->channel_count && taken < budget; i++) {
-		uint32_t most = budget - taken < SLOTS_A_TURN ? budget - taken : SLOTS_A_TURN;
+		uint32_t most = LEAST(budget - taken, SLOTS_A_TURN);
 		int r = take_turn(p, &p->channels[p->next_channel], most, &wishes);
 
 		if (r < 0)
@@ -369,7 +463,7 @@ bool proxy_recover(struct proxy *p)
 	if (p->unfinished)
 		return false;
 	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++)
-		if (c->oldest != c->open || read_slot(slots_of(c), p->slot_bits, c->head, &s))
+		if (c->oldest != c->open || read_head(p, c, &s))
 			return false;
 	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++)
 		PUBLISH(c->shared->done, c->head);

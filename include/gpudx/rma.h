@@ -143,6 +143,7 @@ int gpudx_get(struct gpudx_queue *q, gpudx_place to, gpudx_place from, uint64_t 
 int gpudx_add(struct gpudx_queue *q, gpudx_place word, uint64_t addend,
 	      const struct gpudx_how *how);
 
+/* It waits even with GPUDX_NO_WAIT: gpudx_notify() is the way not to. */
 int gpudx_rma_flush(struct gpudx_queue *q, const struct gpudx_how *how);
 
 /* Waits until a word of an attached region has reached `value`, comparing with wrap-around. */

@@ -61,7 +61,8 @@ enum gpudx_mail_field {
 };
 
 struct gpudx_rma_mailbox {
-	uint64_t offer; /* the open ticket, or 0:32 | the last ticket that was taken:32 */
+	/* ticket:32 | the last ticket that was taken:32. An odd ticket is an open offer. */
+	uint64_t offer;
 	uint8_t pad[120];
 	uint64_t fields[GPUDX_MAIL_FIELDS][16];
 	uint8_t payload[GPUDX_SLOT_PAYLOAD];
@@ -115,10 +116,8 @@ struct __attribute__((aligned(128))) gpudx_rma_channel_state {
 };
 
 struct gpudx_rma_state {
-	uint64_t ticket; /* of the mailbox; odd while a thread is polling the header */
-	uint32_t taken_ticket;
-	uint32_t status;       /* the header's fault or status, once a thread has seen it */
-	uint32_t arrived[256]; /* blocks of a channel's put in stream order that have finished */
+	uint64_t offer;  /* the mailbox's; whoever makes its ticket odd watches the header */
+	uint32_t status; /* the header's fault or status, once a thread has seen it */
 	struct gpudx_rma_channel_state channels[256];
 	struct gpudx_rma_mapping mappings[65536]; /* by index */
 };

@@ -43,27 +43,60 @@ GPUDX_INLINE int gpudx_how_status(const struct gpudx_how *how, int status)
 	return status == -ETIMEDOUT && how->flags & GPUDX_NO_WAIT ? -EAGAIN : status;
 }
 
-/* A slot's words, without their tags. A place with its top bit set becomes one that is refused. */
-GPUDX_INLINE struct gpudx_rma_slot gpudx_rma_encode(enum gpudx_rma_op op, uint32_t flags,
-						    uint64_t size, uint64_t local,
-						    gpudx_place remote, gpudx_place signal,
-						    uint64_t addend)
-{
-	const uint64_t nowhere = ~GPUDX_SLOT_TAG;
-	bool is_place = op == GPUDX_OP_PUT || op == GPUDX_OP_GET;
-	struct gpudx_rma_slot slot = {
-		(local & GPUDX_SLOT_TAG) >> 1 | (flags & GPUDX_DEFER ? GPUDX_SLOT_DEFER : 0) |
-			(uint64_t)op << GPUDX_SLOT_OP_SHIFT | addend << GPUDX_SLOT_ADDEND_SHIFT |
-			size,
-		is_place && local > nowhere ? nowhere : local & nowhere,
-		remote > nowhere ? nowhere : remote,
-		signal > nowhere ? nowhere : signal,
-	};
+/* An operation, or what is left of it. */
+struct gpudx_rma_request {
+	enum gpudx_rma_op op;
+	uint64_t local; /* a place, a value or an id */
+	gpudx_place remote;
+	uint64_t size;
+	gpudx_place signal; /* or 0 */
+	uint64_t addend;
+};
 
-	return slot;
+/* A place that the daemon is sure to refuse, for one that a slot cannot carry. */
+GPUDX_INLINE gpudx_place gpudx_rma_fitted(gpudx_place place)
+{
+	return place - 1 < ~GPUDX_SLOT_TAG ? place : ~GPUDX_SLOT_TAG;
 }
 
-/* The address of bytes that the tenant's threads can reach, with its mapping's flags; else 0. */
+GPUDX_INLINE struct gpudx_rma_request gpudx_rma_transfer(enum gpudx_rma_op op, uint64_t local,
+							 gpudx_place remote, uint64_t size)
+{
+	struct gpudx_rma_request r = { op,
+				       op == GPUDX_OP_PUT_VALUE ? local : gpudx_rma_fitted(local),
+				       gpudx_rma_fitted(remote),
+				       size,
+				       0,
+				       0 };
+
+	return r;
+}
+
+/* Cuts the next slot, less its tags, from a request. Returns whether that needs more slots. */
+GPUDX_INLINE bool gpudx_rma_cut(struct gpudx_rma_request *r, uint32_t flags,
+				struct gpudx_rma_slot *ret)
+{
+	uint64_t size = r->size < GPUDX_SLOT_MAX_SIZE ? r->size : GPUDX_SLOT_MAX_SIZE;
+	bool is_add = size == 0 && r->signal;
+	bool is_last = size == r->size && (is_add || r->addend <= GPUDX_SLOT_MAX_ADDEND);
+	uint64_t local = is_add ? r->addend : r->local, op = is_add ? GPUDX_OP_ADD : r->op;
+
+	ret->head = (local & GPUDX_SLOT_TAG) >> 1 | op << GPUDX_SLOT_OP_SHIFT | size;
+	if (flags & GPUDX_DEFER)
+		ret->head |= GPUDX_SLOT_DEFER;
+	if (is_last && !is_add)
+		ret->head |= r->addend << GPUDX_SLOT_ADDEND_SHIFT;
+	ret->local = local & ~GPUDX_SLOT_TAG;
+	ret->remote = r->remote & ~GPUDX_SLOT_TAG;
+	ret->signal = is_last ? r->signal : 0;
+
+	r->local += size;
+	r->remote += size;
+	r->size -= size;
+	return !is_last;
+}
+
+/* The address of bytes that the tenant's threads can reach, or 0. */
 GPUDX_INLINE uint64_t gpudx_rma_find(GPUDX_RMA_Q, gpudx_place place, uint64_t size,
 				     uint32_t *ret_flags)
 {
@@ -84,6 +117,33 @@ GPUDX_INLINE char *gpudx_rma_reach(GPUDX_RMA_Q, gpudx_place place, uint64_t size
 	uint64_t address = gpudx_rma_find(q, place, size, &flags);
 
 	return (char *)(uintptr_t)((flags & GPUDX_MAPPING_IMPORT) == wanted ? address : 0);
+}
+
+/* A peer's word that the tenant's threads can add to themselves, or NULL. */
+GPUDX_INLINE uint64_t *gpudx_rma_reach_word(GPUDX_RMA_Q, gpudx_place place)
+{
+	uint32_t flags;
+	uint64_t address = gpudx_rma_find(q, place, 8, &flags);
+
+	return (uint64_t *)(uintptr_t)(flags == GPUDX_MAPPING_IMPORT && place % 8 == 0 ? address
+										       : 0);
+}
+
+/* Where a request's bytes come from and go, if the tenant's threads can move them. */
+GPUDX_INLINE bool gpudx_rma_reach_both(GPUDX_RMA_Q, const struct gpudx_rma_request *r, char **to,
+				       char **from)
+{
+	char *remote = gpudx_rma_reach(q, r->remote, r->size, GPUDX_MAPPING_IMPORT);
+	char *local = gpudx_rma_reach(q, r->local, r->size, 0);
+
+	*to = r->op == GPUDX_OP_GET ? local : remote;
+	*from = r->op == GPUDX_OP_GET ? remote : local;
+	return !gpudx_dev_load32(&q->state->status) && local && remote;
+}
+
+GPUDX_INLINE bool gpudx_has_reached(uint64_t word, uint64_t value)
+{
+	return (int64_t)(word - value) >= 0;
 }
 
 /* Takes what a watcher has read in the header, and returns 0 or a status. */
@@ -118,6 +178,7 @@ GPUDX_INLINE struct gpudx_span gpudx_rma_share(uint64_t state, uint32_t max)
 GPUDX_INLINE struct gpudx_span gpudx_rma_watch(GPUDX_RMA_Q, uint32_t channel, uint32_t next,
 					       uint32_t max, uint64_t start, uint64_t timeout_ns)
 {
+	uint64_t *claim = &q->state->channels[channel].claim;
 	uint32_t limit, done, kept;
 	int status;
 
@@ -129,8 +190,7 @@ GPUDX_INLINE struct gpudx_span gpudx_rma_watch(GPUDX_RMA_Q, uint32_t channel, ui
 	if (status)
 		limit = next;
 	kept = limit - next < max ? limit - next : max;
-	gpudx_dev_store_release64(&q->state->channels[channel].claim,
-				  gpudx_claim_state(limit, limit - next - kept));
+	gpudx_dev_store_release64(claim, gpudx_claim_state(limit, limit - next - kept));
 	return gpudx_span_of(status ? status : kept ? (int32_t)kept : -ETIMEDOUT, next, 0);
 }
 
@@ -141,24 +201,26 @@ GPUDX_INLINE struct gpudx_span gpudx_rma_claim(GPUDX_RMA_Q, uint32_t channel, ui
 	uint64_t *claim = &q->state->channels[channel].claim, start = 0;
 
 	for (;;) {
+		/* Subtracting unseen saves a trip to the L2 cache when there is room, as is usual.
+		 */
 		uint32_t status = gpudx_dev_load32(&q->state->status);
-		uint64_t state = gpudx_dev_load64(claim);
+		uint64_t state = gpudx_dev_sub_acquire64(claim, max);
 
+		if (!status && gpudx_claim_left(state) > 0)
+			return gpudx_rma_share(state, max);
+		while (!status && gpudx_claim_left(state = gpudx_dev_load64(claim)) <= 0) {
+			if (state & GPUDX_CLAIM_WATCHED) {
+				if (gpudx_expired(&start, timeout_ns))
+					return gpudx_span_of(-ETIMEDOUT, 0, 0);
+				gpudx_pause();
+			} else if (gpudx_dev_cas64(claim, state, state | GPUDX_CLAIM_WATCHED)) {
+				return gpudx_rma_watch(q, channel, gpudx_claim_limit(state), max,
+						       start, timeout_ns);
+			}
+			status = gpudx_dev_load32(&q->state->status);
+		}
 		if (status)
 			return gpudx_span_of(-(int32_t)status, 0, 0);
-		if (gpudx_claim_left(state) > 0) {
-			state = gpudx_dev_sub_acquire64(claim, max);
-			if (gpudx_claim_left(state) > 0)
-				return gpudx_rma_share(state, max);
-			continue;
-		}
-		if (!(state & GPUDX_CLAIM_WATCHED) &&
-		    gpudx_dev_cas64(claim, state, state | GPUDX_CLAIM_WATCHED))
-			return gpudx_rma_watch(q, channel, gpudx_claim_limit(state), max, start,
-					       timeout_ns);
-		if (gpudx_expired(&start, timeout_ns))
-			return gpudx_span_of(-ETIMEDOUT, 0, 0);
-		gpudx_pause();
 	}
 }
 
@@ -191,6 +253,8 @@ GPUDX_INLINE int gpudx_rma_await(GPUDX_RMA_Q, uint32_t channel, uint32_t seq, ui
 			gpudx_pause();
 		} while (gpudx_dev_load64(&c->watched));
 	}
+	/* A look that just misses the answer costs a whole trip, so let the slot get ahead. */
+	gpudx_hold_back();
 	for (;;) {
 		status = gpudx_rma_look(q, channel, &limit, &done);
 		if ((int32_t)(done - seq) > 0 || status || gpudx_expired(&start, timeout_ns))

@@ -82,6 +82,13 @@ GPUDX_INLINE void gpudx_pause(void)
 	__nanosleep(64);
 }
 
+/* About as long as a CPU takes to see a store and answer it. */
+GPUDX_INLINE void gpudx_hold_back(void)
+{
+	for (long long start = clock64(); clock64() - start < 350;)
+		;
+}
+
 /* A load from host memory takes a microsecond, which is pause enough. */
 GPUDX_INLINE void gpudx_sys_pause(void)
 {
@@ -144,6 +151,10 @@ GPUDX_INLINE void gpudx_pause(void)
 GPUDX_INLINE void gpudx_sys_pause(void)
 {
 	gpudx_pause();
+}
+
+GPUDX_INLINE void gpudx_hold_back(void)
+{
 }
 
 #endif

@@ -88,3 +88,6 @@ SAME(offsetof(cuda_launch_attribute, value), offsetof(CUlaunchAttribute, value.p
 SAME(sizeof(cuda_launch_attribute), sizeof(CUlaunchAttribute));
 SAME(offsetof(cuda_launch, stream), offsetof(CUlaunchConfig, hStream));
 SAME(offsetof(cuda_launch, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+SAME(offsetof(cuda_rows, from.pitch), offsetof(CUDA_MEMCPY2D, srcPitch));
+SAME(offsetof(cuda_rows, to.device), offsetof(CUDA_MEMCPY2D, dstDevice));
+SAME(offsetof(cuda_rows, width), offsetof(CUDA_MEMCPY2D, WidthInBytes));

@@ -1,5 +1,6 @@
 model_kernels = [
   'dataplane/frames/kernels.cu',
+  'dataplane/rma/kernels.cu',
   'tests/models/cuda/probes.cu',
 ]
 

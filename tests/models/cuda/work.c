@@ -165,6 +165,22 @@ int cuMemcpyHtoDAsync(uint64_t to, const void *from, size_t size, struct cuda_st
 	return 0;
 }
 
+/* Only what the daemon needs: two or more rows, from pinned memory to the GPU, that touch. */
+int cuMemcpy2DAsync(const struct cuda_rows *rows, struct cuda_stream *stream)
+{
+	REQUIRE(rows->from.memory == CUDA_MEMORY_HOST && rows->to.memory == CUDA_MEMORY_DEVICE);
+	REQUIRE(rows->width && rows->height > 1);
+	REQUIRE(rows->from.pitch == rows->width && rows->to.pitch == rows->width);
+	return cuMemcpyHtoDAsync(rows->to.device, rows->from.host, rows->width * rows->height,
+				 stream);
+}
+
+int cuStreamWriteValue64(struct cuda_stream *stream, uint64_t to, uint64_t value, unsigned flags)
+{
+	REQUIRE(to % 8 == 0 && flags == 0);
+	return cuMemcpyHtoDAsync(to, &value, sizeof(value), stream);
+}
+
 /* A copy to pageable memory is not asynchronous. */
 int cuMemcpyDtoHAsync(void *to, uint64_t from, size_t size, struct cuda_stream *stream)
 {

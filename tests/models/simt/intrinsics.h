@@ -78,6 +78,14 @@ inline void __threadfence_block() {}
 inline void __trap() { abort(); }
 /* clang-format on */
 
+/* The n-th set bit from bit 0, counting from 1. */
+inline uint32_t __fns(uint32_t mask, uint32_t /* base: 0 */, int n)
+{
+	while (--n > 0)
+		mask &= mask - 1;
+	return mask ? __builtin_ctz(mask) : ~0U;
+}
+
 inline uint32_t __brev(uint32_t x)
 {
 	x = (x & 0x55555555) << 1 | (x >> 1 & 0x55555555);
@@ -103,6 +111,13 @@ inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift)
 inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t shift)
 {
 	return (uint32_t)(((uint64_t)high << 32 | low) << shift % 32 >> 32);
+}
+
+/* Other processes may be adding too. */
+template <class T>
+T atomicAdd_system(T *word, std::decay_t<T> n)
+{
+	return __atomic_fetch_add(word, n, __ATOMIC_SEQ_CST);
 }
 
 /* Fibers take turns, and no atomic crosses PCIe, so plain loads and stores will do. */

@@ -74,6 +74,12 @@ inline void __syncwarp(unsigned mask = ~0U)
 	simt_meet(mask, 0);
 }
 
+/* A GPU may leave any lane to run alone. */
+inline unsigned __activemask()
+{
+	return 1U << simt_lane();
+}
+
 inline unsigned __ballot_sync(unsigned mask, int predicate)
 {
 	return simt_meet(mask, predicate != 0).nonzero & mask;

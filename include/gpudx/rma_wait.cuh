@@ -1,0 +1,154 @@
+/* How a kernel's threads wait for a signal. Use it through <gpudx/rma.cuh>. */
+#ifndef GPUDX_RMA_WAIT_CUH
+#define GPUDX_RMA_WAIT_CUH
+
+#include <gpudx/rma_post.cuh>
+
+namespace gpudx::detail
+{
+
+constexpr uint64_t next_ticket = 1ULL << 32;
+
+/* Polls of a signal between looks at the header, which cost a trip over PCIe. */
+constexpr unsigned polls_a_look = 64;
+
+__device__ __forceinline__ ulonglong2 load_pair(const uint64_t *at)
+{
+	ulonglong2 pair;
+
+#ifdef __CUDA_ARCH__
+	asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+		     : "=l"(pair.x), "=l"(pair.y)
+		     : "l"(at)
+		     : "memory");
+#else
+	pair = { gpudx_sys_load_acquire64(at), gpudx_sys_load_acquire64(at + 1) };
+#endif
+	return pair;
+}
+
+/* Returns whether all of the mail for this ticket has come. */
+__device__ __forceinline__ bool read_mail(const gpudx_rma_mailbox *box, uint32_t ticket,
+					  uint64_t (&fields)[GPUDX_MAIL_FIELDS])
+{
+	ulonglong2 pairs[GPUDX_MAIL_FIELDS];
+	bool is_whole = true;
+
+#pragma unroll
+	for (int i = 0; i < GPUDX_MAIL_FIELDS; i++)
+		pairs[i] = load_pair(box->fields[i]);
+#pragma unroll
+	for (int i = 0; i < GPUDX_MAIL_FIELDS; i++) {
+		is_whole &= pairs[i].x >> 32 == ticket && pairs[i].y >> 32 == ticket;
+		fields[i] = pairs[i].y << 32 | (uint32_t)pairs[i].x;
+	}
+	return is_whole;
+}
+
+/* False if this kernel cannot reach the places, which leaves the put to the daemon. */
+__device__ __forceinline__ bool deliver(const gpudx_rma_descriptor &q,
+					const uint64_t (&fields)[GPUDX_MAIL_FIELDS])
+{
+	const gpudx_rma_mailbox *box = &q.header->mailbox;
+	uint32_t size = (uint32_t)(fields[GPUDX_MAIL_ADDEND] >> 48);
+	char *to = gpudx_rma_reach(&q, fields[GPUDX_MAIL_TO], size, 0);
+	char *signal = gpudx_rma_reach(&q, fields[GPUDX_MAIL_SIGNAL], 8, 0);
+
+	if (!signal || (size && !to))
+		return false;
+	if (size <= 8) {
+		store_bytes(to, fields[GPUDX_MAIL_VALUE], size);
+	} else {
+		uint64_t words[GPUDX_SLOT_PAYLOAD / 8];
+
+		/* All in flight at once, and past the L1 cache, which may hold the last payload. */
+#pragma unroll 4
+		for (uint32_t at = 0; at < size; at += 16) {
+			ulonglong2 pair =
+				load_pair(reinterpret_cast<const uint64_t *>(box->payload + at));
+
+			words[at / 8] = pair.x;
+			words[at / 8 + 1] = pair.y;
+		}
+#pragma unroll 1
+		for (uint32_t at = 0; at < size; at += 8)
+			store_bytes(to + at, words[at / 8], min(size - at, 8U));
+	}
+	fence_gpu();
+	atomicAdd(reinterpret_cast<unsigned long long *>(signal),
+		  fields[GPUDX_MAIL_ADDEND] << 16 >> 16);
+	return true;
+}
+
+/* The one waiter that reads the header, and takes mail, for them all. `offer` is open. */
+__device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint64_t offer,
+					    const uint64_t *word, uint64_t value, uint64_t start,
+					    uint64_t timeout_ns)
+{
+	gpudx_rma_mailbox *box = &q.header->mailbox;
+	bool has_mailbox = q.flags & GPUDX_RMA_HAS_MAILBOX;
+	uint32_t fault, ended;
+	int status = 0;
+
+	if (has_mailbox)
+		gpudx_sys_store64(&box->offer, offer);
+	for (unsigned polls = 1;; polls++) {
+		uint64_t fields[GPUDX_MAIL_FIELDS];
+		bool has_mail = has_mailbox && read_mail(box, (uint32_t)(offer >> 32), fields);
+
+		if (has_mail && deliver(q, fields))
+			offer = offer >> 32 << 32 | offer >> 32;
+		/* Mail comes only between copies, and those may have brought the signal. */
+		if (gpudx_has_reached(gpudx_sys_load_acquire64(word), value)) {
+			status = 0;
+			break;
+		}
+		if (status)
+			break;
+		if (has_mail) {
+			offer += 2 * next_ticket;
+			gpudx_sys_store64(&box->offer, offer);
+		}
+		if (polls % polls_a_look == 0 || timeout_ns == 0) {
+			gpudx_sys_load_acquire2x32(&q.header->fault, &fault, &ended);
+			status = gpudx_rma_heed(&q, fault, ended);
+			if (!status && gpudx_expired(&start, timeout_ns))
+				status = -ETIMEDOUT;
+		}
+		gpudx_sys_pause();
+	}
+	offer += next_ticket;
+	if (has_mailbox)
+		gpudx_sys_store64(&box->offer, offer);
+	gpudx_dev_store64(&q.state->offer, offer);
+	return status;
+}
+
+__device__ __forceinline__ int await_signal(const gpudx_rma_descriptor &q, gpudx_place place,
+					    uint64_t value, uint64_t timeout_ns)
+{
+	const auto *word = reinterpret_cast<const uint64_t *>(gpudx_rma_reach(&q, place, 8, 0));
+	uint64_t start = 0;
+
+	if (!word || place % 8)
+		return word ? -EINVAL : -EBADF;
+	for (;;) {
+		uint32_t status = gpudx_dev_load32(&q.state->status);
+		uint64_t offer = gpudx_dev_load64(&q.state->offer);
+
+		if (gpudx_has_reached(gpudx_sys_load_acquire64(word), value))
+			return 0;
+		if (status)
+			return -(int)status;
+		if (!(offer & next_ticket) &&
+		    gpudx_dev_cas64(&q.state->offer, offer, offer + next_ticket))
+			return watch_signal(q, offer + next_ticket, word, value, start, timeout_ns);
+		if (gpudx_expired(&start, timeout_ns))
+			return -ETIMEDOUT;
+		gpudx_pause();
+	}
+}
+
+} // namespace gpudx::detail
+
+#endif
