@@ -23,6 +23,8 @@ foreach name : nvcc.found() ? ['frames', 'rma'] : []
   )
 endforeach
 
+subdir('types')
+
 libgpudx = library(
   'gpudx',
   'datapath.c',
@@ -43,8 +45,9 @@ libgpudx = library(
   'region.c',
   'sized.c',
   'tenant.c',
+  client_types,
   c_args: nvcc.found() ? '-DHAVE_KERNELS' : [],
-  dependencies: [dataplane, frames, pcap, proto],
+  dependencies: [dataplane, frames, pcap, proto, types],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
   soversion: 0,

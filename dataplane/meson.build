@@ -3,3 +3,4 @@ dataplane_lib = static_library('dataplane', dataplane_sources, dependencies: com
 dataplane = declare_dependency(link_with: dataplane_lib, dependencies: common)
 
 subdir('frames')
+subdir('types')

@@ -13,6 +13,11 @@ struct form {
 	uint32_t word;                 /* as a layout's */
 };
 
+struct shape;
+
+/* `shape` is NULL for an empty type. The caller frees the image. It fails only with -ENOMEM. */
+int form_create(const struct shape *shape, int64_t first, struct form *ret);
+
 /* Whether form_layout() gives a `body` for any count. Regular types of few loops never do. */
 bool form_needs_image(const struct form *form);
 

@@ -18,8 +18,9 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-#define GPUDX_TYPE_MAX_DEPTH 128 /* constructors inside one another */
-#define GPUDX_TYPE_MAX_AXES 32   /* of a subarray or darray */
+#define GPUDX_TYPE_MAX_DEPTH 128         /* constructors inside one another */
+#define GPUDX_TYPE_MAX_AXES 32           /* of a subarray or darray */
+#define GPUDX_TYPE_MAX_ENTRIES (1 << 30) /* of an indexed type or a struct */
 
 struct gpudx_type;
 struct gpudx_layout;
