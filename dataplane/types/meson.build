@@ -6,6 +6,7 @@ types_sources = [
   'form_patterns.c',
   'form_rules.c',
   'host.c',
+  'host_blocks.c',
   'shape.c',
 ]
 
