@@ -46,6 +46,7 @@ struct benchmark {
 
 extern const struct benchmark udp_rx_benchmark, udp_tx_benchmark, echo_benchmark;
 extern const struct benchmark matmul_benchmark, frames_benchmark, daemon_benchmark;
+extern const struct benchmark datatype_benchmark;
 extern const struct benchmark restart_benchmark, fairness_benchmark, mps_benchmark;
 
 /* The command line. settings.c describes the knobs. */
@@ -70,6 +71,9 @@ extern struct settings {
 	uint64_t frame;
 	uint64_t trials;
 	uint64_t tenants;
+	uint64_t shrink;
+	uint64_t peers;
+	uint64_t draw;
 } settings;
 
 /* Without CUDA this is a constant, and the compiler drops the calls that it guards. */

@@ -1,5 +1,13 @@
 bench_sources = files(
   'daemon.c',
+  'datatype.c',
+  'datatype_costs.c',
+  'datatype_large.c',
+  'datatype_layouts.c',
+  'datatype_peers.c',
+  'datatype_random.c',
+  'datatype_recipe.c',
+  'datatype_rig.c',
   'echo.c',
   'fairness.c',
   'flood.c',
@@ -34,12 +42,12 @@ bench_sources = files(
 bench_deps = [gpudx, matmul_client, jansson, threads, m]
 if nvcc.found()
   bench_sources += [files('../matmul/cublas.c', 'gemm.c', 'gpu.c')]
-  bench_sources += cuda_objects.process('echo.cu', 'flow.cu', 'frames_kernels.cu')
+  bench_sources += cuda_objects.process('datatype_device.cu', 'echo.cu', 'flow.cu', 'frames_kernels.cu')
   bench_deps += cudart
 endif
 
 bench_scripts = get_option('libexecdir') / 'gpudx'
-install_data('frames_spead2.py', 'frames_torch.py', install_dir: bench_scripts)
+install_data('datatype_torch.py', 'frames_spead2.py', 'frames_torch.py', install_dir: bench_scripts)
 
 executable(
   'gpudx-bench',

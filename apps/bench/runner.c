@@ -1,6 +1,7 @@
 #include "runner.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <limits.h>
 #include <poll.h>
@@ -29,6 +30,7 @@ struct progress {
 };
 
 static int to_parent = -1;
+static const struct progress *whole_run;
 static char folder[PATH_MAX - 16], log_path[PATH_MAX];
 static volatile sig_atomic_t interrupted;
 
@@ -40,6 +42,14 @@ const char *scratch_folder(void)
 const char *scratch_log(void)
 {
 	return log_path;
+}
+
+bool runner_will_run(const char *pattern)
+{
+	for (size_t i = 0; i < whole_run->count; i++)
+		if (fnmatch(pattern, whole_run->cases[i]->name, 0) == 0)
+			return true;
+	return false;
 }
 
 void runner_send(const char *kind, json_t *value)
@@ -103,6 +113,7 @@ static _Noreturn void child_main(const struct progress *progress)
 	json_t *gpu = NULL;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	whole_run = progress;
 #ifdef HAVE_CUDA
 	if (!settings.host)
 		gpu = gpu_open(&why);

@@ -8,6 +8,9 @@
 /* Prints the results, and returns whether every case gave right ones. */
 bool run_cases(const struct bench_case *const *cases, size_t count);
 
+/* Whether the run includes a case that matches. */
+bool runner_will_run(const char *pattern);
+
 /* From the child: hands `value` to the parent, and frees it. */
 void runner_send(const char *kind, json_t *value);
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "bench.h"
+#include "datatype_layouts.h"
 #include "flow.h"
 
 struct settings settings = {
@@ -19,6 +20,7 @@ struct settings settings = {
 	.frame = 8 * MiB,
 	.trials = 5,
 	.tenants = 1000,
+	.peers = 1,
 };
 
 static const struct knob {
@@ -47,6 +49,9 @@ static const struct knob {
 	{ "trials", &settings.trials, 1, 30, "frames: runs in the search for a loss-free rate" },
 	{ "tenants", &settings.tenants, 10, 10000,
 	  "daemon/tenants: compared with a tenth as many" },
+	{ "shrink", &settings.shrink, 0, MAX_SHRINK, "datatype: quarter the layouts this often; twice or more without a GPU" },
+	{ "peers", &settings.peers, 0, 1, "datatype: time PyTorch and cudaMemcpy2D too" },
+	{ "draw", &settings.draw, 0, 1000000, "datatype/random: this seed alone; 0: 1 to 20" },
 };
 
 static bool parse_value(const struct knob *knob, const char *text)
