@@ -75,3 +75,47 @@ class Stream:
     def stats(self) -> dict[str, Any]: ...
     def queues(self) -> tuple[tuple[bytes, int, bytes], ...]: ...
     def close(self) -> None: ...
+
+@final
+class Packed:
+    """A row of packed bytes, for from_dlpack()."""
+
+    @property
+    def device(self) -> str: ...
+    @property
+    def nbytes(self) -> int: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
+class Type:
+    def __new__(
+        cls,
+        constructor: str,
+        types: tuple[Type, ...],
+        numbers: tuple[int, ...],
+        lists: tuple[bytes, ...],
+        /,
+    ) -> Type: ...
+    def bounds(self) -> tuple[int, int, int, int, int]: ...
+    def pack(self, buffer: Any, count: int, origin: int, /) -> bytes | Packed: ...
+    def move(
+        self,
+        unpack: bool,
+        packed: Any,
+        buffer: Any,
+        count: int,
+        origin: int,
+        offset: int,
+        stream: int,
+        wait: bool,
+        /,
+    ) -> None: ...

@@ -1,10 +1,7 @@
 /* Capsules for from_dlpack(). They hold no Python object, so their deleters need no GIL. */
 #include "client/python/native/dlpack.h"
 
-#include "common/cuda.h"
-
-#define LEGACY_NAME "dltensor"
-#define VERSIONED_NAME "dltensor_versioned"
+#include "client/python/native/memory.h"
 
 struct export
 {
@@ -43,7 +40,7 @@ static void destroy_capsule(PyObject *capsule)
 {
 	const char *name = PyCapsule_GetName(capsule);
 
-	if (name && (strcmp(name, LEGACY_NAME) == 0 || strcmp(name, VERSIONED_NAME) == 0))
+	if (name && (strcmp(name, DL_LEGACY_NAME) == 0 || strcmp(name, DL_VERSIONED_NAME) == 0))
 		export_free(PyCapsule_GetPointer(capsule, name));
 }
 
@@ -93,18 +90,14 @@ static bool read_request(PyObject *args, PyObject *keywords, struct dl_device he
 
 static int copy_from_gpu(void *to, const struct dl_tensor *from, size_t bytes, struct error *error)
 {
-	struct cuda_context *context;
-	int device, r;
+	int r = context_enter(from->device.id, error);
 
-	if ((r = cuda_load(error)) < 0 ||
-	    (r = CUDA_CALL(error, cuDeviceGet, &device, from->device.id)) < 0 ||
-	    (r = CUDA_CALL(error, cuDevicePrimaryCtxRetain, &context, device)) < 0 ||
-	    (r = CUDA_CALL(error, cuCtxPushCurrent, context)) < 0)
+	if (r < 0)
 		return r;
 	r = CUDA_CALL(error, cuMemcpyDtoHAsync, to, (uintptr_t)from->data, bytes, NULL);
 	if (r == 0)
 		r = CUDA_CALL(error, cuStreamSynchronize, NULL);
-	cuda.cuCtxPopCurrent(&context);
+	context_leave();
 	return r;
 }
 
@@ -182,7 +175,7 @@ PyObject *dlpack_export(const struct dl_tensor *tensor, struct dl_owner owner, P
 		};
 	else
 		export->legacy = (struct dl_legacy){ given, export, delete_legacy };
-	capsule = PyCapsule_New(export, request.versioned ? VERSIONED_NAME : LEGACY_NAME,
+	capsule = PyCapsule_New(export, request.versioned ? DL_VERSIONED_NAME : DL_LEGACY_NAME,
 				destroy_capsule);
 	if (!capsule)
 		export_free(export);

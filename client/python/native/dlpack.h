@@ -3,9 +3,14 @@
 
 #include "client/python/native/native.h"
 
+#define DL_LEGACY_NAME "dltensor"
+#define DL_VERSIONED_NAME "dltensor_versioned"
+
 enum {
 	DL_CPU = 1,
-	DL_CUDA = 2
+	DL_CUDA = 2,
+	DL_CUDA_HOST = 3,
+	DL_CUDA_MANAGED = 13
 };
 enum {
 	DL_INT = 0,
@@ -16,6 +21,7 @@ enum {
 	DL_BOOL = 6
 };
 enum {
+	DL_READ_ONLY = 1 << 0,
 	DL_IS_COPIED = 1 << 1
 };
 

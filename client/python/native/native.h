@@ -29,12 +29,17 @@ static inline PyObject *none(void)
 /* Raises ValueError or an OSError for a library call's result, and returns NULL. */
 PyObject *raise_status(int status, const char *message);
 
+/* For types, whose bad sizes and limits are the arguments' fault and not the system's. */
+PyObject *raise_type_status(int status, const char *message);
+
 /* Changes in the child of a fork, where the library's handles are void. Needs no GIL. */
 unsigned process_generation(void);
 
 /* Each part adds its types to the module. */
 int frame_setup(PyObject *module);
 int stream_setup(PyObject *module);
+int packed_setup(PyObject *module);
+int type_setup(PyObject *module);
 
 /* Makes a Frame, which takes over the loan even on failure. */
 PyObject *frame_wrap(const struct gpudx_frame *frame);
