@@ -1,7 +1,13 @@
 /* datatype: non-contiguous layouts packed and unpacked. */
 #include "datatype.h"
 
-#define STANDARD(number, name) { "datatype/" name, datatype_standard, &(const unsigned){ number } }
+#define STANDARD(number, name)                                                                     \
+	{                                                                                          \
+		"datatype/" name, datatype_standard, &(const unsigned)                             \
+		{                                                                                  \
+			number                                                                     \
+		}                                                                                  \
+	}
 
 static const struct bench_case cases[] = {
 	{ "datatype/peers", datatype_peers, NULL },

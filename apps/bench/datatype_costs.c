@@ -34,9 +34,11 @@ void datatype_small(const void *unused)
 {
 	(void)unused;
 	for (int64_t size = KiB; size <= (int64_t)(64 * KiB); size *= 8) {
-		struct layout *face = layout_new("a small face"), *list = layout_new("a short list");
+		struct layout *face = layout_new("a small face"),
+			      *list = layout_new("a short list");
 
-		layout_add(face, (struct part){ 0, 16, .loops = { { 16, 160 }, { size / 256, 3200 } } });
+		layout_add(face,
+			   (struct part){ 0, 16, .loops = { { 16, 160 }, { size / 256, 3200 } } });
 		layout_add(list, (struct part){ 0, 8, .entries = size / 8,
 						.places = layout_scatter(list, size / 8, 16, 8) });
 		measure_small("face", face);
@@ -191,13 +193,14 @@ static void commit_regular(void)
 			which = numbers[i];
 		}
 	}
-	report(&(struct row){ "regular",
-			      "us",
-			      &slowest,
-			      { { "median layout", &each } },
-			      { TARGET_UNDER, 50 },
-			      checked,
-			      json_pack("{so}", "note", json_sprintf("the slowest is %u", which)) });
+	report(&(struct row){
+		"regular",
+		"us",
+		&slowest,
+		{ { "median layout", &each } },
+		{ TARGET_UNDER, 50 },
+		checked,
+		json_pack("{so}", "note", json_sprintf("the slowest is %u", which)) });
 }
 
 /* Shuffled entries of one word, or of one to four. */
@@ -238,9 +241,9 @@ static void commit_lists(const char *figure, bool uneven)
 	tenth = just(median(&tenth) / 1000);
 	all = just(median(&all) / 1000);
 	snprintf(name, sizeof(name), "%lld entries", (long long)entries);
-	report(&(struct row){
-		figure, "ms", &all, .beside = { { name, &tenth } }, .checked = checked,
-		.details = json_pack("{ss}", "note", "ten times as many") });
+	report(&(struct row){ figure, "ms", &all, .beside = { { name, &tenth } },
+			      .checked = checked,
+			      .details = json_pack("{ss}", "note", "ten times as many") });
 }
 
 void datatype_commit(const void *unused)

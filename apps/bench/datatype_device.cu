@@ -90,7 +90,8 @@ int loops_in_a_call(const struct part &part)
 
 	if (part.entries || rows.stride < part.block || rows.stride > INT32_MAX)
 		return 0;
-	return planes.stride >= rows.count * rows.stride && planes.stride % rows.stride == 0 ? 2 : 1;
+	return planes.stride >= rows.count * rows.stride && planes.stride % rows.stride == 0 ? 2
+											     : 1;
 }
 
 int64_t bytes_in_a_call(const struct part &part)
@@ -161,7 +162,8 @@ void time_runs(action *run, const void *arg, bool cold, unsigned runs, double *u
 	for (unsigned i = 0; i < runs; i++) {
 		wait_for_host<<<1, 1, 0, gpu_stream>>>();
 		if (cold)
-			flush<<<flush_bytes / sizeof(*dirt) / threads, threads, 0, gpu_stream>>>(dirt);
+			flush<<<flush_bytes / sizeof(*dirt) / threads, threads, 0, gpu_stream>>>(
+				dirt);
 		must_cuda(cudaEventRecord(events[i][0], gpu_stream), "starting a run");
 		run(arg);
 		must_cuda(cudaEventRecord(events[i][1], gpu_stream), "ending a run");

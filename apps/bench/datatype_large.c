@@ -189,11 +189,11 @@ static void report_means(enum direction direction)
 
 	gain = mean_of(s.gain);
 	worst = just(s.worst);
-	report(&(struct row){
-		direction == PACK ? "pack gain" : "unpack gain", "x", &gain,
-		.target = { TARGET_AT_LEAST, direction == PACK ? 1.1 : 1.15 },
-		.details = json_pack("{so}", "note",
-				     json_sprintf("over the best peer, %u layouts", s.gain.count)) });
+	report(&(struct row){ direction == PACK ? "pack gain" : "unpack gain", "x", &gain,
+			      .target = { TARGET_AT_LEAST, direction == PACK ? 1.1 : 1.15 },
+			      .details = json_pack("{so}", "note",
+						   json_sprintf("over the best peer, %u layouts",
+								s.gain.count)) });
 	report(&(struct row){
 		direction == PACK ? "pack worst" : "unpack worst", "x", &worst,
 		.target = { TARGET_UNDER, OVER_PEER },
@@ -251,9 +251,9 @@ static void measure_draw(unsigned seed, struct draws draws[2], struct note *wron
 		note_add(&draws[d].ratios, " %u:%.2f", seed, us / floors.us[d]);
 		draws[d].checked += rig.layout->size;
 		json_array_append_new(draws[d].layouts,
-				      json_pack("{ss so sf sf}", "layout", rig.layout->name, "shape",
-						shape_text(&rig.layout->shape), "us", us, "floor",
-						floors.us[d]));
+				      json_pack("{ss so sf sf}", "layout", rig.layout->name,
+						"shape", shape_text(&rig.layout->shape), "us", us,
+						"floor", floors.us[d]));
 	}
 	rig_close(&rig);
 }

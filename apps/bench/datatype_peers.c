@@ -52,12 +52,12 @@ static json_t *layout_json(unsigned number, const struct layout *layout)
 			json_array_insert_new(loops, 0,
 					      json_pack("[II]", (json_int_t)p->loops[i].count,
 							(json_int_t)p->loops[i].stride));
-		json_array_append_new(parts,
-				      json_pack("{sI sI sI so so? so?}", "origin",
-						(json_int_t)p->origin, "block", (json_int_t)p->block,
-						"size", (json_int_t)p->size, "loops", loops, "places",
-						table_json(p->places, p->entries), "starts",
-						table_json(p->starts, p->entries + 1)));
+		json_array_append_new(
+			parts,
+			json_pack("{sI sI sI so so? so?}", "origin", (json_int_t)p->origin, "block",
+				  (json_int_t)p->block, "size", (json_int_t)p->size, "loops", loops,
+				  "places", table_json(p->places, p->entries), "starts",
+				  table_json(p->starts, p->entries + 1)));
 	}
 	return json_pack("{si sI so}", "number", number, "span", (json_int_t)layout->span, "parts",
 			 parts);
@@ -100,7 +100,8 @@ void datatype_peers(const void *unused)
 	left = json_array_size(layouts);
 	script_ask(&script, layouts);
 	while (left) {
-		json_t *answer = script_answer(&script), *trouble = json_object_get(answer, "trouble");
+		json_t *answer = script_answer(&script),
+		       *trouble = json_object_get(answer, "trouble");
 
 		runner_send("alive", json_true());
 		if (json_is_string(trouble))

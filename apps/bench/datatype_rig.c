@@ -133,8 +133,8 @@ struct rig rig_open(struct layout *layout, struct gpudx_type *type, bool pinned)
 
 	return (struct rig){
 		.layout = layout,
-		.view = { type ? type : recipe_commit(layout->recipe), layout->count, buffer + GUARD,
-			  layout->span, 0 },
+		.view = { type ? type : recipe_commit(layout->recipe), layout->count,
+			  buffer + GUARD, layout->span, 0 },
 		.packed = packed + GUARD,
 		.sweep = { .buffer = { (uint8_t *)buffer, noise(1) },
 			   .packed = { (uint8_t *)packed, noise(2) },

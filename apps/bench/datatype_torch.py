@@ -145,7 +145,9 @@ class Rehearsal:
         self.over = False
         importlib.import_module("torch._inductor.config").max_autotune_pointwise = True
         # Every trial would first save the gigabytes that it writes, and need not.
-        tuner = importlib.import_module("torch._inductor.runtime.triton_heuristics").CachingAutotuner
+        tuner = importlib.import_module(
+            "torch._inductor.runtime.triton_heuristics"
+        ).CachingAutotuner
         tuner.copy_args_to_cpu_if_needed = lambda *_, **__: {}
         tuner.maybe_clone_args = lambda _, __, *args, **keywords: (args, keywords)
 
@@ -192,7 +194,9 @@ class Layout:
         """Inductor has no words of 16 bytes, and joins narrower ones itself."""
         operands = self.operands(min(self.word, 8), torch.int32)
         for direction, step in (STRIDED if self.parts[0].places is None else FUSED).items():
-            compiled = torch.compile(run_parts, backend=self.rehearsal, dynamic=False, fullgraph=True)
+            compiled = torch.compile(
+                run_parts, backend=self.rehearsal, dynamic=False, fullgraph=True
+            )
             run = functools.partial(compiled, step, operands)
             yield Variant("compile", direction, step.__name__, run)
 

@@ -49,7 +49,8 @@ static const struct knob {
 	{ "trials", &settings.trials, 1, 30, "frames: runs in the search for a loss-free rate" },
 	{ "tenants", &settings.tenants, 10, 10000,
 	  "daemon/tenants: compared with a tenth as many" },
-	{ "shrink", &settings.shrink, 0, MAX_SHRINK, "datatype: quarter the layouts this often; twice or more without a GPU" },
+	{ "shrink", &settings.shrink, 0, MAX_SHRINK,
+	  "datatype: quarter the layouts this often; twice or more without a GPU" },
 	{ "peers", &settings.peers, 0, 1, "datatype: time PyTorch and cudaMemcpy2D too" },
 	{ "draw", &settings.draw, 0, 1000000, "datatype/random: this seed alone; 0: 1 to 20" },
 };

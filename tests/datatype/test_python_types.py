@@ -31,7 +31,10 @@ def test_constants_have_the_sizes_and_alignments_of_numpys():
     for name in names:
         dtype = np.dtype(name.lower().replace("bfloat", "float"))
         padded = types.struct([1, 1], [0, dtype.itemsize], [getattr(types, name), BYTE])
-        assert (padded.size - 1, padded.extent) == (dtype.itemsize, dtype.itemsize + dtype.alignment)
+        assert (padded.size - 1, padded.extent) == (
+            dtype.itemsize,
+            dtype.itemsize + dtype.alignment,
+        )
 
 
 @pytest.mark.parametrize("kind", [bytes, bytearray, memoryview, np.array, np.transpose])

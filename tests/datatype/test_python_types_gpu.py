@@ -105,7 +105,9 @@ def test_pinned_tensors_work_on_either_side(torch):
     ids=["rows", "transpose", "words"],
 )
 def test_over_4_gib_in_one_call(torch, shape, strides):
-    t = types.hvector(shape[0], 1, 8 * strides[0], types.vector(shape[1], 1, strides[1], types.INT64))
+    t = types.hvector(
+        shape[0], 1, 8 * strides[0], types.vector(shape[1], 1, strides[1], types.INT64)
+    )
     assert t.size > 4 * GIB
     if torch.cuda.mem_get_info()[0] < 3 * t.extent + 2 * t.size:
         pytest.skip("the GPU has too little memory")

@@ -80,7 +80,8 @@ static bool read_capsule(PyObject *capsule, const char *name, struct offer *ret)
 	size_t bits;
 
 	if (PyCapsule_IsValid(capsule, DL_VERSIONED_NAME)) {
-		const struct dl_versioned *managed = PyCapsule_GetPointer(capsule, DL_VERSIONED_NAME);
+		const struct dl_versioned *managed =
+			PyCapsule_GetPointer(capsule, DL_VERSIONED_NAME);
 
 		if (managed->major != 1)
 			return refuse(name, "has an unknown version of DLPack");
@@ -217,8 +218,8 @@ static PyObject *packed_dlpack(struct packed *self, PyObject *args, PyObject *ke
 		.shape = &size,
 	};
 
-	return dlpack_export(&tensor, (struct dl_owner){ store_hold, store_drop, self->store }, args,
-			     keywords);
+	return dlpack_export(&tensor, (struct dl_owner){ store_hold, store_drop, self->store },
+			     args, keywords);
 }
 
 static PyObject *packed_dlpack_device(struct packed *self, PyObject *Py_UNUSED(args))

@@ -162,7 +162,8 @@ static int call_library(const struct move *m, enum gpudx_memory memory, struct e
 	int r = gpudx_type_commit(m->type, memory);
 
 	if (r >= 0 && m->unpack)
-		r = gpudx_unpack(&view, (uint64_t)m->offset, m->packed.data, m->packed.size, stream);
+		r = gpudx_unpack(&view, (uint64_t)m->offset, m->packed.data, m->packed.size,
+				 stream);
 	else if (r >= 0)
 		r = gpudx_pack(&view, (uint64_t)m->offset, m->packed.data, m->packed.size, stream);
 	return r < 0 ? fail(error, -r, "%s", gpudx_last_error()) : 0;
