@@ -27,6 +27,7 @@ from typing import Any
 
 # The layouts' processes are the parallelism. A pool in each would only add to the start-up.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+os.environ.setdefault("TORCHINDUCTOR_MAX_AUTOTUNE_POINTWISE", "1")
 
 torch: Any = importlib.import_module("torch")
 Tensor = Any
@@ -143,7 +144,6 @@ class Rehearsal:
 
     def __init__(self) -> None:
         self.over = False
-        importlib.import_module("torch._inductor.config").max_autotune_pointwise = True
         # Every trial would first save the gigabytes that it writes, and need not.
         tuner = importlib.import_module(
             "torch._inductor.runtime.triton_heuristics"

@@ -10,6 +10,7 @@ from gpudx import types
 
 DISTRIBUTIONS = {typemap.BLOCK: types.BLOCK, typemap.CYCLIC: types.CYCLIC, typemap.NONE: types.NONE}
 WORDS = {1: "BYTE", 2: "INT16", 4: "INT32", 8: "FLOAT64", 16: "COMPLEX128"}
+LISTS = [h + name for name in ("vector", "indexed", "indexed_block") for h in ("", "h")]
 MOST_BYTES, MOST_REACH = 20_000, 300_000
 
 
@@ -85,8 +86,7 @@ def array_type(rng, t):
 def wrap(rng, t, depth):
     count, block = length(rng), length(rng)
     name = rng.choice(
-        ["contiguous", "vector", "hvector", "indexed", "hindexed", "indexed_block"]
-        + ["hindexed_block", "struct", "struct", "resized", "array", "array", "dup"]
+        [*LISTS, "struct", "struct", "resized", "array", "array", "contiguous", "dup"]
     )
     unit = rng.choice([t.model.extent, t.model.size, 1]) if name[0] in "hs" else 1
     if name.endswith("vector"):
@@ -116,10 +116,10 @@ def nest(rng, depth):
         for _ in range(3):
             outer = wrap(rng, t, level)
             reach = max(outer.model.true_extent, abs(outer.model.extent))
-            if outer.model.size <= MOST_BYTES and reach <= MOST_REACH:
-                if outer.model.size or rng.randrange(4) == 0:
-                    t = outer
-                    break
+            fits = outer.model.size <= MOST_BYTES and reach <= MOST_REACH
+            if fits and (outer.model.size or rng.randrange(4) == 0):
+                t = outer
+                break
         if t.model.size > MOST_BYTES // 20:
             break
     return t

@@ -83,7 +83,7 @@ def _int64(name: str, value: SupportsIndex) -> int:
 
 def _int64s(name: str, values: _Numbers) -> "array.array[int]":
     # Arrays and tensors convert themselves many times faster than they iterate.
-    items = values.tolist() if hasattr(values, "tolist") else values
+    items: Any = values.tolist() if hasattr(values, "tolist") else values
     try:
         return array.array("q", items if isinstance(items, list) else iter(items))
     except TypeError as error:
