@@ -38,8 +38,9 @@ __device__ void add(unsigned long long *sum, unsigned long long amount)
 __global__ void sweep_all(struct sweep sweep, uint64_t steps)
 {
 	struct tally mine = {};
+	unsigned stride = gridDim.x * threads;
 
-	for (uint64_t i = blockIdx.x * threads + threadIdx.x; i < steps; i += gridDim.x * threads)
+	for (uint64_t i = blockIdx.x * threads + threadIdx.x; i < steps; i += stride)
 		sweep_step(&sweep, i, &mine);
 	add(&total.wrong, mine.wrong);
 	add(&total.units, mine.units);

@@ -125,6 +125,8 @@ struct layout *layout_finish(struct layout *layout)
 	return layout;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): recipes are a few steps deep. */
+
 static int build_struct(const struct recipe *r, struct gpudx_type **ret)
 {
 	struct gpudx_type *members[MAX_PARTS];
@@ -179,3 +181,5 @@ struct gpudx_type *recipe_build(const struct recipe *recipe)
 	gpudx_type_free(of);
 	return type;
 }
+
+/* NOLINTEND(misc-no-recursion) */

@@ -28,11 +28,11 @@ def test_nested_types_on_the_host():
 
 @pytest.mark.parametrize("shape", draws.SHAPES)
 def test_shapes_on_the_host(shape):
-    trials.run(shape, "host:host", range(12), MIB)
+    trials.run(shape, "host:host", range(20), 2 * MIB)
 
 
 def test_nested_types_on_the_model(on_model):
-    on_model("nested", "gpu:gpu", 3000, 300)
+    on_model("nested", "gpu:gpu", 3000, 600)
 
 
 @pytest.mark.parametrize("shape", draws.SHAPES)
