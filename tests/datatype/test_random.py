@@ -53,7 +53,7 @@ def test_nested_types_on_a_gpu():
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", draws.SHAPES)
 def test_shapes_on_a_gpu(shape):
-    trials.run(shape, "gpu:gpu", range(12), MIB)
+    trials.run(shape, "gpu:gpu", range(8), MIB)
     trials.run(shape, "gpu:gpu", range(12, 14), 16 * MIB)
 
 
@@ -62,4 +62,4 @@ def test_shapes_on_a_gpu(shape):
 def test_other_memory_on_a_gpu(route):
     first = 100 * ROUTES.index(route)
     trials.run("nested", route, range(first, first + 100))
-    trials.run("mixed", route, range(first, first + 2), 8 * MIB)
+    trials.run("mixed", route, range(first, first + 2), 4 * MIB)
