@@ -1,9 +1,12 @@
 /* PyTorch's figures, from datatype_torch.py, which is given each layout's shape. */
 #include <limits.h>
+#include <poll.h>
 
 #include "datatype.h"
 #include "frames_script.h"
 #include "runner.h"
+
+#define IMPORT_SECONDS 60
 
 /* Valid until the next call. */
 static const char *scratch_path(const char *kind, unsigned number)
@@ -81,6 +84,15 @@ static json_t *chosen_layouts(void)
 	return layouts;
 }
 
+/* From a cold disk, importing PyTorch takes longer than the runner waits for a silent case. */
+static void wait_for_import(const struct script *script)
+{
+	struct pollfd lines = { .fd = fileno(script->lines), .events = POLLIN };
+
+	for (int seconds = 0; seconds < IMPORT_SECONDS && poll(&lines, 1, 1000) == 0; seconds++)
+		runner_send("alive", json_true());
+}
+
 void datatype_peers(const void *unused)
 {
 	const char *const arguments[] = { "--device", ON_GPU ? "cuda" : "cpu", NULL };
@@ -99,6 +111,7 @@ void datatype_peers(const void *unused)
 	layouts = chosen_layouts();
 	left = json_array_size(layouts);
 	script_ask(&script, layouts);
+	wait_for_import(&script);
 	while (left) {
 		json_t *answer = script_answer(&script),
 		       *trouble = json_object_get(answer, "trouble");
