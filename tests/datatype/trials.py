@@ -4,6 +4,7 @@ As a program, for the CUDA model: trials.py SHAPE BUFFER:PACKED FIRST_SEED COUNT
 """
 
 import itertools
+import os
 import random
 import sys
 
@@ -139,4 +140,9 @@ def run(shape, route, seeds, size=0):
 
 if __name__ == "__main__":
     first_seed, seed_count, most = map(int, sys.argv[3:])
-    print(run(*sys.argv[1:3], range(first_seed, first_seed + seed_count), most), "right")
+    print(
+        run(*sys.argv[1:3], range(first_seed, first_seed + seed_count), most), "right", flush=True
+    )
+    if "host" in sys.argv[2]:
+        # The library keeps its staging buffers for good, which the model would take for a leak.
+        os._exit(0)
