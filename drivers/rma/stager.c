@@ -170,6 +170,17 @@ static void destroy_stream(struct cuda_stream *stream, struct cuda_event **event
 		cuda.cuEventDestroy(events[i]);
 }
 
+void stager_unpin(struct stager *s)
+{
+	struct cuda_context *ours;
+
+	if (!s->context || cuda.cuCtxPushCurrent(s->context) != 0)
+		return;
+	while (s->registered)
+		cuda.cuMemHostUnregister(s->buffers[--s->registered].first);
+	cuda.cuCtxPopCurrent(&ours);
+}
+
 void stager_destroy(struct stager *s)
 {
 	struct cuda_context *ours;
@@ -180,10 +191,9 @@ void stager_destroy(struct stager *s)
 		destroy_stream(s->add_stream, &s->add_event, 1);
 		for (int i = 0; i < 2; i++)
 			destroy_stream(s->lanes[i].stream, s->lanes[i].events, EVENTS);
-		for (unsigned i = 0; i < s->registered; i++)
-			cuda.cuMemHostUnregister(s->buffers[i].first);
 		cuda.cuCtxPopCurrent(&ours);
 	}
+	stager_unpin(s);
 	munmap(s->pinned, s->buffers[0].size);
 	free(s);
 }

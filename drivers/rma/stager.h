@@ -28,6 +28,9 @@ void stager_destroy(struct stager *stager);
 /* Names whole pages that reads and writes may use, until stager_destroy(). At most 4 times. */
 int stager_add_buffers(struct stager *stager, void *buffers, size_t size, struct error *error);
 
+/* With no job left or to come: lets the driver free its buffers. The daemon calls it at a close. */
+void stager_unpin(struct stager *stager);
+
 /* Gets ready for a region. All of a queue's GPU regions must be on one GPU. */
 int stager_admit(struct stager *stager, const struct rma_memory *memory, struct error *error);
 
