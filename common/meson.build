@@ -1,6 +1,7 @@
 common_sources = files(
   'address.c',
   'cuda.c',
+  'cuda_memory.c',
   'error.c',
   'shm.c',
   'text.c',

@@ -136,7 +136,7 @@ struct device_slot *device_for(struct daemon *daemon, const struct url *url,
 struct device_slot *device_named(struct daemon *daemon, const char *name)
 {
 	for (unsigned i = 0; i < daemon->device_count; i++)
-		if (strcmp(daemon->devices[i].device.name, name) == 0)
+		if (strcasecmp(daemon->devices[i].device.name, name) == 0)
 			return &daemon->devices[i];
 	return NULL;
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/cuda_memory.h"
+
 static bool has(int device, int attribute)
 {
 	int value = 0;
@@ -75,4 +77,73 @@ int gpu_allocate(const struct cuda_uuid *uuid, uint64_t *size, struct error *err
 	r = CUDA_CALL(error, cuMemExportToShareableHandle, &fd, handle, CUDA_HANDLE_POSIX_FD, 0);
 	cuda.cuMemRelease(handle);
 	return r < 0 ? r : fd;
+}
+
+static void leave(void)
+{
+	struct cuda_context *ours;
+
+	cuda.cuCtxPopCurrent(&ours);
+}
+
+int gpu_map(const struct cuda_uuid *uuid, int fd, uint64_t size, struct rma_memory *ret,
+	    struct error *error)
+{
+	struct rma_memory memory = { .size = size };
+	int r = find(uuid, &memory.device, error);
+
+	/* Never released: a context takes a third of a second to make. */
+	if (r == 0)
+		r = CUDA_CALL(error, cuDevicePrimaryCtxRetain, &memory.context, memory.device);
+	if (r == 0)
+		r = CUDA_CALL(error, cuCtxPushCurrent, memory.context);
+	if (r < 0)
+		return r;
+	r = cuda_map_fd(memory.device, fd, size, &memory.gpu, error);
+	leave();
+	if (r == 0)
+		*ret = memory;
+	return r;
+}
+
+void gpu_unmap(const struct rma_memory *memory)
+{
+	if (cuda.cuCtxPushCurrent(memory->context) != 0)
+		return;
+	cuda_unmap(memory->gpu, memory->size);
+	leave();
+}
+
+int gpu_stream_create(const struct rma_memory *memory, struct cuda_stream **ret,
+		      struct error *error)
+{
+	int r = CUDA_CALL(error, cuCtxPushCurrent, memory->context);
+
+	if (r < 0)
+		return r;
+	r = CUDA_CALL(error, cuStreamCreate, ret, CUDA_STREAM_NON_BLOCKING);
+	leave();
+	return r;
+}
+
+void gpu_stream_destroy(const struct rma_memory *memory, struct cuda_stream *stream)
+{
+	if (cuda.cuCtxPushCurrent(memory->context) != 0)
+		return;
+	cuda.cuStreamDestroy(stream);
+	leave();
+}
+
+int gpu_store(const struct rma_memory *memory, struct cuda_stream *stream, uint64_t offset,
+	      uint64_t value, struct error *error)
+{
+	int r = CUDA_CALL(error, cuCtxPushCurrent, memory->context);
+
+	if (r < 0)
+		return r;
+	r = CUDA_CALL(error, cuStreamWriteValue64, stream, memory->gpu + offset, value, 0);
+	if (r == 0)
+		r = CUDA_CALL(error, cuStreamSynchronize, stream);
+	leave();
+	return r;
 }

@@ -1,10 +1,11 @@
 /*
- * The daemon's use of GPUs. It only allocates, and so needs no CUDA context: anything that it ran
- * on a GPU would take a time slice from its tenants' kernels. These calls block.
+ * The daemon's use of GPUs. It runs nothing on the SMs, which would take a time slice from its
+ * tenants' kernels, and has a CUDA context only once an RMA queue needs one. These calls block.
  */
 #pragma once
 
 #include "common/cuda.h"
+#include "drivers/rma/rma.h"
 
 struct gpu {
 	char name[16];
@@ -16,3 +17,16 @@ int gpu_list(struct gpu *gpus, int max, struct error *error);
 
 /* Returns a descriptor that alone keeps the memory alive. Rounds `*size` up. */
 int gpu_allocate(const struct cuda_uuid *uuid, uint64_t *size, struct error *error);
+
+/* Maps such a descriptor into the daemon's context on that GPU, which the first call makes. */
+int gpu_map(const struct cuda_uuid *uuid, int fd, uint64_t size, struct rma_memory *ret,
+	    struct error *error);
+void gpu_unmap(const struct rma_memory *memory);
+
+int gpu_stream_create(const struct rma_memory *memory, struct cuda_stream **ret,
+		      struct error *error);
+void gpu_stream_destroy(const struct rma_memory *memory, struct cuda_stream *stream);
+
+/* Writes a word of mapped memory, and waits for that. */
+int gpu_store(const struct rma_memory *memory, struct cuda_stream *stream, uint64_t offset,
+	      uint64_t value, struct error *error);

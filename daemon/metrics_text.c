@@ -3,6 +3,8 @@
 
 #include "daemon/metrics.h"
 #include "daemon/queue.h"
+#include "daemon/rma/faults.h"
+#include "daemon/rma/rma.h"
 #include "daemon/tenant.h"
 
 /* The oldest this many get series of their own, so that a scrape's size has a bound. */
@@ -17,8 +19,8 @@ struct scrape {
 	struct daemon *daemon;
 	FILE *out;
 	struct tenant *tenants[MOST_TENANTS];
-	struct queue *queues[MOST_QUEUES];
-	unsigned tenant_count, queue_count, all_tenants, all_queues;
+	struct queue *queues[MOST_QUEUES], *rma_queues[MOST_QUEUES];
+	unsigned tenant_count, queue_count, rma_count, all_tenants, all_queues;
 };
 
 enum counter_kind {
@@ -88,6 +90,8 @@ static void write_devices(struct daemon *daemon, FILE *out, enum counter_kind ki
 		struct device_slot *device = &daemon->devices[i];
 		char labels[64];
 
+		if (device->device.driver->rma)
+			continue;
 		snprintf(labels, sizeof(labels), "device=\"%s\"", device->device.name);
 		for (enum direction direction = RX; direction <= TX; direction++) {
 			struct counters sum = device->closed[direction];
@@ -108,7 +112,8 @@ static void write_tenants(const struct scrape *s, enum counter_kind kind)
 		char labels[64];
 
 		list_for_each(struct queue, q, &t->queues, tenant_link)
-			counters_add(&sums[queue_direction(q)], &queue_ring(q)->counters);
+			if (!q->rma)
+				counters_add(&sums[queue_direction(q)], &queue_ring(q)->counters);
 		snprintf(labels, sizeof(labels), "tenant=\"%" PRIu64 "\"", t->id);
 		write_counter(s->out, "tenant_", kind, labels, RX, &sums[RX]);
 		write_counter(s->out, "tenant_", kind, labels, TX, &sums[TX]);
@@ -161,6 +166,67 @@ static void write_queue_gauge(const struct scrape *s, const char *name, const ch
 		fprintf(s->out, "gpudx_queue_%s{%s,direction=\"%s\"} %.7g\n", name,
 			labels_of(s->queues[i], labels),
 			direction_name(queue_direction(s->queues[i])), value(&s->queues[i]->task));
+}
+
+static const struct {
+	const char *name, *help;
+} rma_kinds[] = {
+	[PACKETS] = { "operations_total", "RMA operations handed to the device." },
+	[BYTES] = { "bytes_total", "Bytes that those operations put or got." },
+	[DROPS] = { "faults_total", "Faults of RMA queues, by cause." },
+};
+
+static void write_rma_counter(FILE *out, const char *scope, enum counter_kind kind,
+			      const char *labels, const struct counters *counters)
+{
+	if (kind != DROPS)
+		fprintf(out, "gpudx_%s%s{%s} %" PRIu64 "\n", scope, rma_kinds[kind].name, labels,
+			counter_read(kind == PACKETS ? &counters->packets : &counters->bytes));
+	for (unsigned cause = 0; kind == DROPS && cause < FAULT_CAUSES; cause++)
+		fprintf(out, "gpudx_%s%s{%s,cause=\"%s\"} %" PRIu64 "\n", scope,
+			rma_kinds[kind].name, labels, fault_cause_name(cause),
+			counter_read(&counters->drops[cause]));
+}
+
+static void write_rma_counters(const struct scrape *s, enum counter_kind kind)
+{
+	char labels[64];
+
+	heading(s->out, "device_rma_", rma_kinds[kind].name, "counter", rma_kinds[kind].help);
+	for (unsigned i = 0; i < s->daemon->device_count; i++) {
+		struct device_slot *device = &s->daemon->devices[i];
+		struct counters sum = device->closed[TX];
+
+		if (!device->device.driver->rma)
+			continue;
+		add_queues(&sum, &s->daemon->queues, device, TX);
+		add_queues(&sum, &device->closing, device, TX);
+		snprintf(labels, sizeof(labels), "device=\"%s\"", device->device.name);
+		write_rma_counter(s->out, "device_rma_", kind, labels, &sum);
+	}
+	heading(s->out, "queue_rma_", rma_kinds[kind].name, "counter", rma_kinds[kind].help);
+	for (unsigned i = 0; i < s->rma_count; i++)
+		write_rma_counter(s->out, "queue_rma_", kind, labels_of(s->rma_queues[i], labels),
+				  &queue_ring(s->rma_queues[i])->counters);
+}
+
+static void write_rma_gauges(const struct scrape *s)
+{
+	char labels[64];
+
+	heading(s->out, "queue_rma_", "peers", "gauge", "An RMA queue's peers.");
+	for (unsigned i = 0; i < s->rma_count; i++)
+		fprintf(s->out, "gpudx_queue_rma_peers{%s} %u\n",
+			labels_of(s->rma_queues[i], labels), s->rma_queues[i]->rma->charged_peers);
+	heading(s->out, "queue_rma_", "stopped", "gauge",
+		"1 while an RMA queue has a fault, or has ended.");
+	for (unsigned i = 0; i < s->rma_count; i++) {
+		const struct queue *q = s->rma_queues[i];
+
+		fprintf(s->out, "gpudx_queue_rma_stopped{%s} %d\n", labels_of(q, labels),
+			__atomic_load_n(&q->task.ended, __ATOMIC_RELAXED) ||
+				__atomic_load_n(&q->rma->fault.code, __ATOMIC_RELAXED));
+	}
 }
 
 static void write_tenant_gauges(const struct scrape *s)
@@ -254,7 +320,8 @@ static void write_daemon(const struct scrape *s)
 	fprintf(out, "gpudx_restart_queues{outcome=\"ended\"} %" PRIu64 "\n", stats->queues_ended);
 	heading(out, "", "omitted", "gauge", "Tenants and queues past the limit on series.");
 	fprintf(out, "gpudx_omitted{kind=\"tenant\"} %u\n", s->all_tenants - s->tenant_count);
-	fprintf(out, "gpudx_omitted{kind=\"queue\"} %u\n", s->all_queues - s->queue_count);
+	fprintf(out, "gpudx_omitted{kind=\"queue\"} %u\n",
+		s->all_queues - s->queue_count - s->rma_count);
 }
 
 void metrics_write(struct daemon *daemon, FILE *out)
@@ -266,7 +333,11 @@ void metrics_write(struct daemon *daemon, FILE *out)
 			s.tenants[s.tenant_count++] = t;
 	list_for_each(struct queue, q, &daemon->queues, link) {
 		queue_refresh(q);
-		if (s.all_queues++ < MOST_QUEUES)
+		if (s.all_queues++ >= MOST_QUEUES)
+			continue;
+		if (q->rma)
+			s.rma_queues[s.rma_count++] = q;
+		else
 			s.queues[s.queue_count++] = q;
 	}
 
@@ -283,5 +354,7 @@ void metrics_write(struct daemon *daemon, FILE *out)
 		write_devices(daemon, out, kind);
 		write_tenants(&s, kind);
 		write_queues(&s, kind);
+		write_rma_counters(&s, kind);
 	}
+	write_rma_gauges(&s);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/address.h"
+#include "daemon/rma/rma.h"
 #include "daemon/user.h"
 
 #define MAX_QUEUES 1024 /* a tenant */
@@ -49,6 +50,7 @@ static struct queue *allocate(struct tenant *t, uint64_t serial, const char *url
 
 static void discard(struct queue *q)
 {
+	rma_free(q->rma);
 	free(q->refusal);
 	free(q->url);
 	free(q);
@@ -67,6 +69,8 @@ static int judge(struct queue *q, struct error *error)
 	if (!r && q->with_other_users && queue_direction(q) == RX)
 		r = tenant_judged(t, RULE_FANOUT_PORTS,
 				  policy_check_fanout(policy, q->address.port, error), error);
+	if (!r && q->rma)
+		r = rma_judge_peers(q->rma, error);
 	if (r || !q->has_address)
 		return r;
 	if (queue_direction(q) == RX)
@@ -119,43 +123,57 @@ static int settle(struct queue *q, struct error *error)
 static int check_request(const Gpudx__V1__OpenQueue *request, const struct queue *from,
 			 struct error *error)
 {
-	if (request->ring_version != GPUDX_DESCRIPTOR_VERSION)
+	uint32_t version = request->direction == GPUDX__V1__DIRECTION__RMA
+				   ? GPUDX_RMA_DESCRIPTOR_VERSION
+				   : GPUDX_DESCRIPTOR_VERSION;
+
+	if (request->ring_version != version)
 		return fail(error, EPROTONOSUPPORT,
-			    "this daemon has ring version %d, not %u: upgrade gpudxd",
-			    GPUDX_DESCRIPTOR_VERSION, request->ring_version);
-	if ((unsigned)request->direction > GPUDX__V1__DIRECTION__TX ||
+			    "this daemon has ring version %u, not %u: upgrade gpudxd", version,
+			    request->ring_version);
+	if ((unsigned)request->direction > GPUDX__V1__DIRECTION__RMA ||
 	    (unsigned)request->memory > GPUDX__V1__MEMORY__GPU)
 		return fail(error, EINVAL, "unknown direction or kind of memory");
 	if (from && (request->direction != GPUDX__V1__DIRECTION__TX || queue_direction(from) != RX))
 		return fail(error, EINVAL, "`from` is for a tx queue, and names an rx queue");
 	if (!from && !*request->url)
-		return fail(error, EINVAL, "a queue needs a URL, such as udp://127.0.0.1:4991");
+		return fail(error, EINVAL, "a queue needs a URL, such as %s",
+			    request->direction == GPUDX__V1__DIRECTION__RMA
+				    ? "rma://"
+				    : "udp://127.0.0.1:4991");
 	return 0;
 }
 
-static int admit(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error)
+static int plan_ring(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error)
 {
 	enum direction direction = request->direction == GPUDX__V1__DIRECTION__RX ? RX : TX;
-	struct ring_geometry *geometry = &queue_ring(q)->geometry;
-	struct tenant *t = q->tenant;
-	int r;
 
-	q->device = q->from ? q->from->device : device_for(t->daemon, q->url, direction);
+	if (q->url && strcmp(q->url->scheme, "rma") == 0)
+		return fail(error, EPROTONOSUPPORT,
+			    "rma:// carries no packets: open it with gpudx_rma_open()");
+	q->device = q->from ? q->from->device : device_for(q->tenant->daemon, q->url, direction);
 	if (q->url && (!q->device || strcmp(q->url->scheme, q->device->device.driver->scheme) != 0))
 		return fail(error, EPROTONOSUPPORT,
 			    "no device serves %s:// URLs: try udp://, or see 'gpudxctl devices'",
 			    q->url->scheme);
-	if (t->used[RULE_QUEUES] >= MAX_QUEUES)
-		return fail(error, EDQUOT, "a tenant has at most %d queues", MAX_QUEUES);
+	return ring_plan(&queue_ring(q)->geometry, direction, request->slots, request->max_packet,
+			 request->ring_bytes, error);
+}
 
-	r = ring_plan(geometry, direction, request->slots, request->max_packet, request->ring_bytes,
-		      error);
+static int admit(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error)
+{
+	struct tenant *t = q->tenant;
+	int r = (request->direction == GPUDX__V1__DIRECTION__RMA ? rma_plan : plan_ring)(q, request,
+											 error);
+
+	if (!r && t->used[RULE_QUEUES] >= MAX_QUEUES)
+		r = fail(error, EDQUOT, "a tenant has at most %d queues", MAX_QUEUES);
 	if (!r)
 		r = judge(q, error);
 	if (!r)
 		r = tenant_may_take(t, RULE_QUEUES, 1, error);
 	if (!r)
-		r = tenant_may_take(t, RULE_HOST_MEMORY, geometry->size, error);
+		r = tenant_may_take(t, RULE_HOST_MEMORY, queue_ring(q)->geometry.size, error);
 	if (!r)
 		r = tenant_may_keep(t, KEPT_A_QUEUE, error);
 	return r ? r : settle(q, error);
@@ -267,14 +285,26 @@ void queue_apply_policy(struct queue *q)
 	const struct destinations *allowed = &q->tenant->policy.rules.destinations;
 	struct error refusal;
 
-	if (__atomic_load_n(&q->task.ended, __ATOMIC_RELAXED))
+	/* The job that is changing it comes back here when it is done. */
+	if (q->rma && q->rma->is_changing)
 		return;
-	if (judge(q, &refusal) < 0) {
-		q->refusal = strdup(refusal.message);
-		worker_end(q->worker->worker, &q->task, EACCES);
-	} else if (queue_direction(q) == TX) {
-		worker_restrict(q->worker->worker, &q->task, allowed, send_rate(q));
+	if (!__atomic_load_n(&q->task.ended, __ATOMIC_RELAXED)) {
+		if (judge(q, &refusal) < 0) {
+			q->refusal = strdup(refusal.message);
+			worker_end(q->worker->worker, &q->task, EACCES);
+		} else if (queue_direction(q) == TX) {
+			worker_restrict(q->worker->worker, &q->task, allowed, send_rate(q));
+		}
 	}
+	if (q->rma && __atomic_load_n(&q->task.ended, __ATOMIC_RELAXED))
+		tenant_sweep(q->tenant);
+}
+
+const char *queue_why_ended(const struct queue *q, int code)
+{
+	if (code == EACCES)
+		return q->refusal ? q->refusal : "policy forbids it";
+	return code == EPROTO ? "the tenant damaged the ring" : "the device failed";
 }
 
 void queue_refresh(struct queue *q)
@@ -295,7 +325,8 @@ void queue_free(struct queue *q)
 	const struct counters *counters = &queue_ring(q)->counters;
 
 	counters_add(&q->device->closed[queue_direction(q)], counters);
-	counters_add(&q->tenant->live->closed[queue_direction(q)], counters);
+	if (!q->rma)
+		counters_add(&q->tenant->live->closed[queue_direction(q)], counters);
 	tenant_charge_kept(q->tenant, -KEPT_A_QUEUE);
 	tenant_charge(q->tenant, RULE_QUEUES, -1);
 	tenant_charge(q->tenant, RULE_HOST_MEMORY, -(int64_t)queue_ring(q)->geometry.size);

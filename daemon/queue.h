@@ -22,6 +22,7 @@ struct queue {
 	uint64_t serial; /* of the request that made it */
 	struct tenant *tenant;
 	struct list link, tenant_link;
+	struct rma *rma; /* NULL for a packet queue */
 	struct device_slot *device;
 	struct worker_slot *worker;
 	uint32_t near_cpu;
@@ -70,6 +71,9 @@ void queue_list(struct queue *q);
 
 /* Brings a listed queue into line with its tenant's policy, which may end it. */
 void queue_apply_policy(struct queue *q);
+
+/* `code` is its task's `ended`. */
+const char *queue_why_ended(const struct queue *q, int code);
 
 /* Brings a listed queue's counters up to date. */
 void queue_refresh(struct queue *q);

@@ -8,6 +8,7 @@
 
 #include "common/shm.h"
 #include "daemon/queue.h"
+#include "daemon/rma/rma.h"
 #include "daemon/untrusted.h"
 
 static struct queue_live *live_of(struct queue *q)
@@ -24,7 +25,7 @@ static void prefer_node(void *memory, uint64_t size, int node)
 		syscall(SYS_mbind, memory, size, MPOL_PREFERRED, &mask, MAX_NODES + 1, 0);
 }
 
-static int make_ring(struct queue *q, struct error *error)
+static int make_memory(struct queue *q, struct error *error)
 {
 	struct ring_geometry geometry = queue_ring(q)->geometry;
 	int bell[2], r = record_new(&q->record, sizeof(struct queue_live), error);
@@ -42,7 +43,6 @@ static int make_ring(struct queue *q, struct error *error)
 	if (r)
 		return r;
 	prefer_node(q->memory, geometry.size, q->worker->node);
-	ring_init(queue_ring(q), &geometry, q->memory, &live_of(q)->ring, q->bell);
 	return 0;
 }
 
@@ -116,25 +116,35 @@ static void attach(struct queue *q)
 	q->from = NULL;
 }
 
+static int open_channel(struct queue *q, struct error *error)
+{
+	struct ring_geometry geometry = queue_ring(q)->geometry;
+	struct channel_request request = request_of(q);
+	struct device *device = &q->device->device;
+	int r;
+
+	if (q->rma)
+		return rma_open(q->rma, error);
+	ring_init(queue_ring(q), &geometry, q->memory, &live_of(q)->ring, q->bell);
+	r = device->driver->open(device, &q->task.channel, &request, error);
+	q->opened = !r;
+	return r;
+}
+
 int queue_start(struct queue *q, struct error *error)
 {
-	struct device *device = &q->device->device;
 	struct channel *channel = &q->task.channel;
-	struct channel_request request;
-	int r = make_ring(q, error);
+	int r = make_memory(q, error);
 
+	if (!r)
+		r = open_channel(q, error);
 	if (r)
 		return r;
-	request = request_of(q);
-	r = device->driver->open(device, channel, &request, error);
-	if (r)
-		return r;
-	q->opened = true;
-
 	if (q->require_direct && !channel->direct)
 		return fail(error, EOPNOTSUPP, "the path would be staged, not direct: %s",
 			    channel->why);
-	r = shm_populate(q->memory, channel->ring.geometry.size, error);
+	if (!q->rma)
+		r = shm_populate(q->memory, channel->ring.geometry.size, error);
 	if (!r)
 		r = keep(q, q->from, error);
 	if (!r)
@@ -235,7 +245,11 @@ void queue_stop(struct queue *q, int code)
 		worker_detach(q->worker->worker, &q->task);
 	if (q->opened)
 		q->device->device.driver->close(&q->task.channel);
-	if (q->attached && queue_direction(q) == TX)
+	if (q->attached && q->rma) /* first, lest its tenant see the faults of closing */
+		ring_end(ring, code);
+	if (q->rma)
+		rma_close(q->rma, code == ECANCELED);
+	else if (q->attached && queue_direction(q) == TX)
 		counter_add(&ring->counters.drops[DROP_CLOSED], ring_used(ring));
 	if (q->attached)
 		ring_end(ring, code);

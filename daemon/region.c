@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common/shm.h"
 #include "daemon/gpu.h"
@@ -32,6 +33,7 @@ static struct region *make(struct tenant *t, uint64_t id, uint64_t serial, bool 
 		.id = id, .tenant = t, .serial = serial, .gpu = gpu, .size = size, .fd = -1
 	};
 	list_init(&region->link);
+	list_init(&region->attachments);
 	charge(region, size);
 	tenant_charge_kept(t, KEPT_A_REGION);
 	t->region_count++;
@@ -62,12 +64,13 @@ int region_new(struct tenant *t, struct region **ret, struct error *error)
 int region_allocate(struct region *region, struct error *error)
 {
 	Gpudx__State__Region facts = GPUDX__STATE__REGION__INIT;
-	struct cuda_uuid uuid;
 	int r;
 
 	if (region->gpu) {
-		memcpy(&uuid, region->tenant->request->create_region->gpu_uuid.data, sizeof(uuid));
-		region->fd = gpu_allocate(&uuid, &region->size, error);
+		memcpy(&region->uuid, region->tenant->request->create_region->gpu_uuid.data,
+		       sizeof(region->uuid));
+		facts.gpu_uuid = (ProtobufCBinaryData){ sizeof(region->uuid), region->uuid.bytes };
+		region->fd = gpu_allocate(&region->uuid, &region->size, error);
 	} else {
 		region->fd = shm_create("gpudx-region", region->size, error);
 	}
@@ -91,6 +94,44 @@ void region_release(struct region *region)
 	close_fd(&region->fd);
 }
 
+int region_map(struct region *region, struct error *error)
+{
+	void *memory;
+
+	if (region->memory.size)
+		return 0;
+	if (region->gpu)
+		return gpu_map(&region->uuid, region->fd, region->size, &region->memory, error);
+	if (shm_map(region->fd, region->size, &memory, error) < 0)
+		return error_result(error);
+	if (shm_populate(memory, region->size, error) < 0) {
+		munmap(memory, region->size);
+		return error_result(error);
+	}
+	region->memory = (struct rma_memory){ .size = region->size, .host = memory };
+	return 0;
+}
+
+void region_unmap_if_unused(struct region *region)
+{
+	if (!list_empty(&region->attachments))
+		return;
+	if (region->gpu)
+		gpu_unmap(&region->memory);
+	else
+		munmap(region->memory.host, region->size);
+	region->memory = (struct rma_memory){ 0 };
+}
+
+struct region *region_find(struct tenant *t, uint64_t id, struct error *error)
+{
+	list_for_each(struct region, region, &t->regions, link)
+		if (region->id == id)
+			return region;
+	error_set(error, ENOENT, "this tenant has no region %" PRIu64, id);
+	return NULL;
+}
+
 int region_resume(struct tenant *t, uint64_t id, const Gpudx__State__Region *facts,
 		  struct record *record, struct error *error)
 {
@@ -103,6 +144,8 @@ int region_resume(struct tenant *t, uint64_t id, const Gpudx__State__Region *fac
 		region_free(region);
 		return fail(error, ENOENT, "its memory was not kept");
 	}
+	if (facts->gpu_uuid.len == sizeof(region->uuid))
+		memcpy(&region->uuid, facts->gpu_uuid.data, sizeof(region->uuid));
 	region->record = *record;
 	*record = (struct record){ 0 };
 	region_list(region);

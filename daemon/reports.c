@@ -2,6 +2,7 @@
 #include "daemon/gpu.h"
 #include "daemon/metrics.h"
 #include "daemon/requests.h"
+#include "daemon/rma/rma.h"
 
 /* Entries a page: so few that the longest fit in one message. */
 #define PAGE_TENANTS 256
@@ -13,18 +14,61 @@ static uint64_t seconds_since(uint64_t then)
 	return (gpudx_now() - then) / GPUDX_SECOND;
 }
 
-static const char *why_ended(const struct queue *q, int code)
+static void add_drops(struct queue_report *report, const char *cause, const uint64_t *packets)
 {
-	if (code == EACCES)
-		return q->refusal ? q->refusal : "policy forbids it";
-	return code == EPROTO ? "the tenant damaged the ring" : "the device failed";
+	Gpudx__V1__Drops *drops = &report->drops[report->message.n_drops];
+
+	gpudx__v1__drops__init(drops);
+	drops->cause = (char *)cause;
+	drops->packets = counter_read(packets);
+	report->drop_list[report->message.n_drops++] = drops;
+}
+
+static void report_ring(const struct ring *ring, struct queue_report *report)
+{
+	enum direction direction = ring->geometry.direction;
+	Gpudx__V1__Queue *m = &report->message;
+
+	m->direction = direction == RX ? GPUDX__V1__DIRECTION__RX : GPUDX__V1__DIRECTION__TX;
+	m->slots_used = ring_used(ring);
+	m->fill = ring_fill(ring);
+	for (int cause = 0; cause < DROP_CAUSES; cause++)
+		if (drop_name(direction, cause) && cause != DROP_CLOSED)
+			add_drops(report, drop_name(direction, cause),
+				  &ring->counters.drops[cause]);
+}
+
+static void report_rma(const struct rma *rma, struct queue_report *report)
+{
+	const struct counters *counters = &queue_ring(rma->queue)->counters;
+	Gpudx__V1__RmaFacts *m = report->message.rma = &report->rma;
+
+	report->message.direction = GPUDX__V1__DIRECTION__RMA;
+	add_drops(report, "discarded", &counters->drops[DISCARDED]);
+	gpudx__v1__rma_facts__init(m);
+	m->channels = rma->core.proxy.channel_count;
+	m->peers = rma->charged_peers;
+	m->handles = rma->charged_handles;
+	m->faults = report->fault_list;
+	m->n_faults = FAULT_CAUSES;
+	for (unsigned cause = 0; cause < FAULT_CAUSES; cause++) {
+		gpudx__v1__drops__init(m->faults[cause] = &report->faults[cause]);
+		m->faults[cause]->cause = (char *)fault_cause_name(cause);
+		m->faults[cause]->packets = counter_read(&counters->drops[cause]);
+	}
+	/* A job may be recovering it, after which the worker could write the next fault. */
+	if (rma->is_changing || !__atomic_load_n(&rma->fault.code, __ATOMIC_ACQUIRE))
+		return;
+	fault_describe(&rma->fault, &rma->fault_host, report->fault_text);
+	gpudx__v1__error__init(m->fault = &report->fault);
+	m->fault->code = rma->fault.code;
+	m->fault->message = report->fault_text;
 }
 
 Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
 {
 	struct channel *channel = &q->task.channel;
 	const struct ring *ring = &channel->ring;
-	enum direction direction = ring->geometry.direction;
 	int ended = __atomic_load_n(&q->task.ended, __ATOMIC_RELAXED);
 	Gpudx__V1__Queue *m = &report->message;
 
@@ -32,7 +76,6 @@ Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
 	gpudx__v1__queue__init(m);
 	m->id = q->id;
 	m->tenant = q->tenant->id;
-	m->direction = direction == RX ? GPUDX__V1__DIRECTION__RX : GPUDX__V1__DIRECTION__TX;
 	m->url = channel->url;
 	m->device = q->device->device.name;
 	m->driver = (char *)q->device->device.driver->name;
@@ -42,8 +85,6 @@ Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
 	m->why = channel->why;
 	m->worker = (uint32_t)(q->worker - q->tenant->daemon->workers);
 	m->slots = ring_slots(ring);
-	m->slots_used = ring_used(ring);
-	m->fill = ring_fill(ring);
 	m->ring_bytes = ring->geometry.data_bytes;
 	m->burst_bytes = channel->burst_bytes;
 	m->local_ip = (ProtobufCBinaryData){ sizeof(channel->local.ip), channel->local.ip };
@@ -52,20 +93,15 @@ Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report)
 	m->bytes = counter_read(&ring->counters.bytes);
 
 	m->drops = report->drop_list;
-	for (int cause = 0; cause < DROP_CAUSES; cause++) {
-		Gpudx__V1__Drops *drops = &report->drops[cause];
-
-		gpudx__v1__drops__init(drops);
-		drops->cause = (char *)drop_name(direction, cause);
-		drops->packets = counter_read(&ring->counters.drops[cause]);
-		if (drops->cause && cause != DROP_CLOSED)
-			m->drops[m->n_drops++] = drops;
-	}
+	if (q->rma)
+		report_rma(q->rma, report);
+	else
+		report_ring(ring, report);
 	if (ended) {
 		m->ended = &report->ended;
 		gpudx__v1__error__init(m->ended);
 		m->ended->code = (uint32_t)ended;
-		m->ended->message = (char *)why_ended(q, ended);
+		m->ended->message = (char *)queue_why_ended(q, ended);
 	}
 	return m;
 }

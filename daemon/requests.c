@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "daemon/region.h"
 #include "daemon/reload.h"
+#include "daemon/rma/rma.h"
 
 /* A handler either sees to the reply and returns 0, or returns an error to be the reply. */
 
@@ -92,12 +93,52 @@ static int start_queue(struct tenant *t)
 	return r;
 }
 
+static void reply_with_ring(struct tenant *t, const struct queue *q, Gpudx__V1__OpenedQueue *body,
+			    int bell)
+{
+	Gpudx__V1__RingLayout layout = GPUDX__V1__RING_LAYOUT__INIT;
+	const struct ring_geometry *g = &q->task.channel.ring.geometry;
+
+	layout.size = g->size;
+	layout.slot_bits = g->slot_bits;
+	layout.stride = g->stride;
+	layout.max_packet = g->max_packet;
+	layout.first_seq = RING_FIRST_SEQ;
+	layout.words = g->words;
+	layout.meta = g->meta;
+	layout.done = g->done;
+	layout.data = g->data;
+	body->ring = &layout;
+	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, body),
+		     &(struct wire_fds){ { q->memfd, bell }, 2 });
+}
+
+static void reply_with_channels(struct tenant *t, const struct queue *q,
+				Gpudx__V1__OpenedQueue *body, int bell)
+{
+	Gpudx__V1__RmaLayout layout = GPUDX__V1__RMA_LAYOUT__INIT;
+	const struct rma *rma = q->rma;
+	const struct proxy *p = &rma->core.proxy;
+
+	layout.size = q->task.channel.ring.geometry.size;
+	layout.flags = (p->has_payloads ? GPUDX_RMA_HAS_PAYLOADS | GPUDX_RMA_HAS_MAILBOX : 0) |
+		       (rma->core.maps_peers ? GPUDX_RMA_MAPS_PEERS : 0);
+	layout.channels = p->channel_count;
+	layout.slot_bits = p->slot_bits;
+	layout.channel_bytes = proxy_channel_bytes(p->slot_bits, p->has_payloads);
+	layout.state = rma->state_offset;
+	layout.gpu_state_bytes = rma->gpu_state_bytes;
+	layout.peer_timeout_ms = (uint32_t)(rma->core.peer_timeout_ns / GPUDX_MS);
+	body->rma = &layout;
+	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, body),
+		     &(struct wire_fds){ { q->memfd, bell, rma->gpu_state_fd },
+					 q->task.silent ? 3 : 2 });
+}
+
 static void queue_started(struct tenant *t)
 {
 	Gpudx__V1__OpenedQueue body = GPUDX__V1__OPENED_QUEUE__INIT;
-	Gpudx__V1__RingLayout layout = GPUDX__V1__RING_LAYOUT__INIT;
 	struct queue *q = t->job.queue;
-	const struct ring_geometry *g = &queue_ring(q)->geometry;
 	autoclose int bell = take_fd(&q->tenant_bell);
 	struct queue_report report;
 
@@ -109,20 +150,8 @@ static void queue_started(struct tenant *t)
 	queue_list(q);
 	if (t->job.reloads != t->daemon->reload_applied)
 		queue_apply_policy(q);
-
-	layout.size = g->size;
-	layout.slot_bits = g->slot_bits;
-	layout.stride = g->stride;
-	layout.max_packet = g->max_packet;
-	layout.first_seq = RING_FIRST_SEQ;
-	layout.words = g->words;
-	layout.meta = g->meta;
-	layout.done = g->done;
-	layout.data = g->data;
-	body.ring = &layout;
 	body.queue = report_queue(q, &report);
-	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, &body),
-		     &(struct wire_fds){ { q->memfd, bell }, 2 });
+	(q->rma ? reply_with_channels : reply_with_ring)(t, q, &body, bell);
 }
 
 static int open_queue(struct tenant *t, const Gpudx__V1__OpenQueue *request, struct error *error)
@@ -147,6 +176,13 @@ static int get_queue(struct tenant *t, uint64_t id, struct error *error)
 		return error_result(error);
 	tenant_reply(t, &REPLY(QUEUE, queue, report_queue(q, &report)), NULL);
 	return 0;
+}
+
+static int call_rma(struct tenant *t, uint64_t id, struct error *error)
+{
+	struct queue *q = find_queue(t, id, error);
+
+	return q ? rma_request(t, q, error) : error_result(error);
 }
 
 /* After closing or destroying: that was the request, or made way for it. */
@@ -179,6 +215,7 @@ static int close_queue(struct tenant *t, uint64_t id, struct error *error)
 
 static int release_region(struct tenant *t)
 {
+	rma_drop_region(t->job.region);
 	region_release(t->job.region);
 	return 0;
 }
@@ -219,20 +256,20 @@ static int create_region(struct tenant *t, struct error *error)
 
 static void region_released(struct tenant *t)
 {
+	list_for_each(struct queue, q, &t->queues, tenant_link)
+		if (q->rma)
+			rma_charge(q->rma);
 	region_free(t->job.region);
 	go_on(t);
 }
 
 static int destroy_region(struct tenant *t, uint64_t id, struct error *error)
 {
-	list_for_each(struct region, region, &t->regions, link) {
-		if (region->id != id)
-			continue;
-		t->job.region = region;
-		tenant_start_job(t, release_region, region_released);
-		return 0;
-	}
-	return fail(error, ENOENT, "this tenant has no region %" PRIu64, id);
+	t->job.region = region_find(t, id, error);
+	if (!t->job.region)
+		return error_result(error);
+	tenant_start_job(t, release_region, region_released);
+	return 0;
 }
 
 /* If the last daemon made something for this request and died before replying, that goes first. */
@@ -294,6 +331,8 @@ static int dispatch(struct tenant *t, const Gpudx__V1__Request *request, struct 
 		return create_region(t, error);
 	case GPUDX__V1__REQUEST__KIND_DESTROY_REGION:
 		return destroy_region(t, request->destroy_region->id, error);
+	case GPUDX__V1__REQUEST__KIND_RMA_CALL:
+		return call_rma(t, request->rma_call->queue, error);
 	case GPUDX__V1__REQUEST__KIND_EVICT:
 		return evict(t, request->evict->id, error);
 	case GPUDX__V1__REQUEST__KIND_RELOAD:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/queue.h"
+#include "daemon/rma/faults.h"
 #include "daemon/tenant.h"
 
 #define REPLY(KIND, member, body)                                                                  \
@@ -17,6 +18,10 @@ struct queue_report {
 	Gpudx__V1__Queue message;
 	Gpudx__V1__Error ended;
 	Gpudx__V1__Drops drops[DROP_CAUSES], *drop_list[DROP_CAUSES];
+	Gpudx__V1__RmaFacts rma;
+	Gpudx__V1__Error fault;
+	char fault_text[FAULT_TEXT_ROOM];
+	Gpudx__V1__Drops faults[FAULT_CAUSES], *fault_list[FAULT_CAUSES];
 };
 
 Gpudx__V1__Queue *report_queue(struct queue *q, struct queue_report *report);

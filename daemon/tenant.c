@@ -10,6 +10,7 @@
 #include "daemon/queue.h"
 #include "daemon/region.h"
 #include "daemon/requests.h"
+#include "daemon/rma/rma.h"
 #include "daemon/untrusted.h"
 #include "daemon/user.h"
 
@@ -134,7 +135,7 @@ static void hang_up(struct tenant *t, int code)
 	uv_poll_stop(&t->readable);
 	list_remove(&t->connection_link);
 	list_remove(&t->link);
-	if (!t->request)
+	if (!t->request && !t->is_sweeping)
 		tear_down(t);
 }
 
@@ -169,6 +170,44 @@ void tenant_listen(struct tenant *t)
 		tenant_drop(t, EIO, "the daemon has no room to watch this connection");
 }
 
+static int sweep(struct tenant *t)
+{
+	list_for_each(struct queue, q, &t->queues, tenant_link)
+		if (q->rma && __atomic_load_n(&q->task.ended, __ATOMIC_RELAXED))
+			rma_cut_off(q->rma);
+	return 0;
+}
+
+static void swept(struct tenant *t);
+
+/* With no request or job in hand. */
+static void carry_on(struct tenant *t)
+{
+	t->is_sweeping = t->wants_sweep && !t->dropped;
+	t->wants_sweep = false;
+	if (t->dropped)
+		tear_down(t);
+	else if (t->is_sweeping)
+		tenant_start_job(t, sweep, swept);
+	else
+		tenant_listen(t);
+}
+
+static void swept(struct tenant *t)
+{
+	list_for_each(struct queue, q, &t->queues, tenant_link)
+		if (q->rma)
+			rma_charge(q->rma);
+	carry_on(t);
+}
+
+void tenant_sweep(struct tenant *t)
+{
+	t->wants_sweep = true;
+	if (!t->request && !t->is_sweeping && !t->dropped)
+		carry_on(t);
+}
+
 static void finish_request(struct tenant *t, int sent)
 {
 	t->live->in_hand = 0;
@@ -180,10 +219,7 @@ static void finish_request(struct tenant *t, int sent)
 
 	gpudx__v1__request__free_unpacked(t->request, NULL);
 	t->request = NULL;
-	if (t->dropped)
-		tear_down(t);
-	else
-		tenant_listen(t);
+	carry_on(t);
 }
 
 void tenant_reply(struct tenant *t, Gpudx__V1__Reply *reply, const struct wire_fds *fds)

@@ -23,6 +23,7 @@ struct job {
 		struct queue *queue;
 		struct region *region;
 		struct gpu *gpus;
+		struct rma_call *rma_call;
 	};
 };
 
@@ -59,6 +60,7 @@ struct tenant {
 	uint64_t request_since;
 	bool may_repeat; /* that request may be one that the last daemon carried out */
 	struct job job;
+	bool wants_sweep, is_sweeping;
 	bool sent_fds;          /* with the latest reply */
 	bool left_reply_unread; /* that one, when it was dropped */
 	uv_timer_t linger;
@@ -99,6 +101,9 @@ void tenant_ask_again(struct tenant *tenant);
 
 void tenant_start_job(struct tenant *tenant, int (*run)(struct tenant *),
 		      void (*done)(struct tenant *));
+
+/* Cuts off the peers of its RMA queues that have ended, as soon as it has no request in hand. */
+void tenant_sweep(struct tenant *tenant);
 
 /* Tells the tenant why, hangs up, and frees all that it holds. The freeing happens later. */
 void tenant_drop(struct tenant *tenant, int code, const char *format, ...) PRINTF_LIKE(3, 4);

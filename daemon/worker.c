@@ -28,6 +28,7 @@
 #define LEAST_BYTES 64             /* that a packet costs against a rate */
 #define MIN_NAP (50 * US)
 #define MAX_NAP (4000 * US)
+#define PEERS UINT64_C(1)
 
 struct order {
 	struct order *next;
@@ -69,6 +70,25 @@ static int signal_of(const struct task *task)
 	return task->channel.fd;
 }
 
+/* A second one, or -1. In epoll, its task's address has PEERS added. */
+static int peers_signal_of(const struct task *task)
+{
+	return task->serves_peers ? task->channel.fd : -1;
+}
+
+static bool watch(struct worker *w, int fd, uint64_t data)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.u64 = data };
+
+	return fd < 0 || epoll_ctl(w->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+static void unwatch(struct worker *w, int fd)
+{
+	if (fd >= 0)
+		epoll_ctl(w->epoll, EPOLL_CTL_DEL, fd, NULL);
+}
+
 static void rest(struct worker *w, struct share *share)
 {
 	list_remove(&share->link);
@@ -77,12 +97,13 @@ static void rest(struct worker *w, struct share *share)
 
 static void take_off(struct worker *w, struct task *task)
 {
-	if (task->parked && signal_of(task) >= 0)
-		epoll_ctl(w->epoll, EPOLL_CTL_DEL, signal_of(task), NULL);
-	if (task->parked)
+	if (task->parked) {
+		unwatch(w, signal_of(task));
+		unwatch(w, peers_signal_of(task));
 		w->parked--;
-	else if (!list_empty(&task->link) && --task->share->active_tasks == 0)
+	} else if (!list_empty(&task->link) && --task->share->active_tasks == 0) {
 		rest(w, task->share);
+	}
 	task->parked = false;
 	list_remove(&task->link);
 }
@@ -116,14 +137,18 @@ static int poll_paced(struct worker *w, struct task *task)
 	uint64_t packets = ring->counters.packets, bytes = ring->counters.bytes, cost;
 	int result;
 
-	if (paid > w->now + PACE_BURST)
-		return POLL_BLOCKED;
+	if (paid > w->now + PACE_BURST) {
+		task->channel.budget = 0;
+		return task->serves_peers ? task->poll(&task->channel) : POLL_BLOCKED;
+	}
 	burst /= MAX(ring->geometry.max_packet, LEAST_BYTES);
 	task->channel.budget = (uint32_t)MIN(task->channel.budget, MAX(burst, 1));
 	result = task->poll(&task->channel);
 
 	bytes = MAX(ring->counters.bytes - bytes, (ring->counters.packets - packets) * LEAST_BYTES);
-	cost = (bytes * GPUDX_SECOND + task->send_rate - 1) / task->send_rate;
+	cost = (uint64_t)MIN(((unsigned __int128)bytes * GPUDX_SECOND + task->send_rate - 1) /
+				     task->send_rate,
+			     UINT64_MAX / 1024);
 	while (cost && !gpudx_dev_cas64(paid_until, paid, MAX(paid, w->now) + cost))
 		paid = gpudx_dev_load64(paid_until);
 	return result;
@@ -172,18 +197,20 @@ static void poll_parked(struct worker *w, struct task *task)
 		end(w, task, -result);
 	else if (result == POLL_BUSY)
 		activate(w, task);
-	else if (result == POLL_BLOCKED || signal_of(task) < 0)
+	else if (result == POLL_BLOCKED || signal_of(task) < 0 || task->serves_peers)
 		list_append(&w->timed, &task->link);
 }
 
 static void park(struct worker *w, struct task *task)
 {
-	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.ptr = task };
-
 	/* If the kernel has no room to watch it, it stays active for another while. */
 	task->last_work = w->now;
-	if (signal_of(task) >= 0 && epoll_ctl(w->epoll, EPOLL_CTL_ADD, signal_of(task), &event) < 0)
+	if (!watch(w, signal_of(task), (uintptr_t)task))
 		return;
+	if (!watch(w, peers_signal_of(task), (uintptr_t)task + PEERS)) {
+		unwatch(w, signal_of(task));
+		return;
+	}
 	take_off(w, task);
 	task->parked = true;
 	w->parked++;
@@ -245,11 +272,12 @@ static void handle_events(struct worker *w, int timeout_ms)
 
 	w->now = w->last_events = gpudx_now();
 	for (int i = 0; i < count; i++) {
-		struct task *task = events[i].data.ptr;
+		struct task *task = (struct task *)(uintptr_t)(events[i].data.u64 & ~PEERS);
 
-		if (!task) /* an order: the loop finds it */
+		/* The loop finds an order; and a task's other descriptor may have woken it. */
+		if (!task || !task->parked)
 			continue;
-		if (is_tx(task))
+		if (is_tx(task) && !(events[i].data.u64 & PEERS))
 			answer_bell(w, task);
 		else
 			poll_parked(w, task);

@@ -32,7 +32,10 @@ struct task {
 	uint64_t send_rate; /* payload bytes a second, or 0 for any */
 	bool busy_poll;
 	bool silent; /* its tenant is a kernel, which cannot ring the bell */
-	int ended;   /* the errno value with which it ended, or 0; read it atomically */
+	/* An RMA queue: a tx task that its `fd` wakes too, that is timed, and that takes a budget
+	 * of 0. */
+	bool serves_peers;
+	int ended; /* the errno value with which it ended, or 0; read it atomically */
 
 	/* The worker's own. */
 	struct list link;

@@ -39,7 +39,7 @@ static inline void counters_add(struct counters *sum, const struct counters *par
 {
 	sum->packets += counter_read(&part->packets);
 	sum->bytes += counter_read(&part->bytes);
-	for (int i = 0; i < DROP_CAUSES; i++)
+	for (size_t i = 0; i < ARRAY_SIZE(sum->drops); i++)
 		sum->drops[i] += counter_read(&part->drops[i]);
 }
 

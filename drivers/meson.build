@@ -16,6 +16,8 @@ drivers_lib = static_library(
   'drivers',
   'plugin.c',
   'table.c',
+  'local/driver.c',
+  'local/port.c',
   'socket/backlog.c',
   'socket/driver.c',
   'socket/endpoint.c',

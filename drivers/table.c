@@ -1,9 +1,10 @@
 #include "drivers/plugin.h"
 
-extern const struct driver socket_driver;
+extern const struct driver socket_driver, local_driver;
 
 const struct driver *const drivers[] = {
 	&socket_driver,
+	&local_driver,
 	NULL,
 };
 

@@ -5,7 +5,7 @@
 #include "proto/gpudx.pb-c.h"
 
 #define WIRE_MAX_MESSAGE (64 * KiB)
-#define WIRE_MAX_FDS 2
+#define WIRE_MAX_FDS 3
 
 struct wire_fds {
 	int fd[WIRE_MAX_FDS];

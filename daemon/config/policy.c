@@ -28,7 +28,7 @@ static const struct rules defaults = {
 		   [RULE_SEND_RATE] = UNLIMITED },
 	.ports = { 1, { { 1024, UINT16_MAX } } },
 	.destinations = { .any = true },
-	.devices = { .count = 1, .list = { DEFAULT_DEVICE } },
+	.devices = { .count = 2, .list = { DEFAULT_DEVICE, LOCAL_DEVICE } },
 };
 
 static const struct rules everything = {

@@ -42,7 +42,7 @@ struct ports {
 struct device_names {
 	bool any;
 	uint32_t count;
-	char list[MAX_DEVICES + 1][DEVICE_NAME_ROOM];
+	char list[MAX_DEVICES + 2][DEVICE_NAME_ROOM];
 };
 
 struct rules {

@@ -189,8 +189,6 @@ int cuDeviceTotalMem(size_t *bytes, int device)
 int cuDevicePrimaryCtxRetain(struct cuda_context **context, int device)
 {
 	ENTER_FALLIBLE;
-	/* Without a context, the daemon cannot take the SMs from its tenants. */
-	REQUIRE(!in_daemon());
 	*context = &contexts[gpu_of(device)];
 	return 0;
 }

@@ -6,6 +6,7 @@
 #define GRANULE (2 * MiB)
 #define ALIGNMENT 256
 #define POISON 0xdb
+#define PEER_ACCESS_UNSUPPORTED 217
 
 static char *reserve(char *at, size_t size)
 {
@@ -287,7 +288,8 @@ int cuMemSetAccess(uint64_t address, size_t size, const struct cuda_access *acce
 
 	REQUIRE(count == 1 && access->flags == CUDA_ACCESS_READ_WRITE);
 	REQUIRE(access->location.type == CUDA_LOCATION_DEVICE);
-	REQUIRE(gpu_of(access->location.id) == o->gpu);
+	if (gpu_of(access->location.id) != o->gpu)
+		return PEER_ACCESS_UNSUPPORTED;
 	o->accessible = true;
 	protect(o, kernels_run);
 	return 0;

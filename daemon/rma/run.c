@@ -1,0 +1,189 @@
+/* Opening, polling and closing an RMA queue. */
+#include <assert.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "common/shm.h"
+#include "daemon/rma/faults.h"
+#include "daemon/rma/loans.h"
+#include "drivers/rma/stager.h"
+
+#define MOST_SLOTS_A_POLL 4096
+#define HELD_BACK_HANDLES 256 /* with 127 generations, a place comes back after 32000 drops */
+
+static_assert(offsetof(struct gpudx_rma_header, status) ==
+			      offsetof(struct gpudx_ring_header, status) &&
+		      offsetof(struct gpudx_rma_header, daemon_asleep) ==
+			      offsetof(struct gpudx_ring_header, daemon_asleep),
+	      "workers and restarts treat both alike");
+static_assert(DISCARDED < ARRAY_SIZE(((struct counters *)0)->drops), "room for the faults");
+
+uint64_t rma_shared_bytes(const struct rma *rma)
+{
+	const struct proxy *p = &rma->core.proxy;
+
+	return sizeof(struct gpudx_rma_header) +
+	       p->channel_count * proxy_channel_bytes(p->slot_bits, p->has_payloads);
+}
+
+static int make_tables(struct rma *rma, struct error *error)
+{
+	struct rma_queue *core = &rma->core;
+	struct rma_tables *t = mmap(NULL, sizeof(*t), PROT_READ | PROT_WRITE,
+				    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (t == MAP_FAILED)
+		return fail(error, ENOMEM, "the daemon is out of memory");
+	madvise(t, sizeof(*t), MADV_NOHUGEPAGE);
+	rma->tables = t;
+	rma->handles = (struct indices){ .next = t->next_handle,
+					 .most = GPUDX_RMA_MAX_HANDLES,
+					 .held_back = HELD_BACK_HANDLES };
+	rma->peers = (struct indices){ .next = t->next_peer, .most = GPUDX_RMA_MAX_PEERS };
+	core->proxy.windows = core->windows = t->windows;
+	core->grants = t->grants;
+	core->peers = t->peers;
+	core->proxy.channels = calloc(core->proxy.channel_count, sizeof(*core->proxy.channels));
+	return core->proxy.channels ? 0 : fail(error, ENOMEM, "the daemon is out of memory");
+}
+
+int rma_open(struct rma *rma, struct error *error)
+{
+	struct queue *q = rma->queue;
+	struct channel *channel = &q->task.channel;
+	struct gpudx_rma_header *header = q->memory;
+	struct rma_queue *core = &rma->core;
+	int r = make_tables(rma, error);
+
+	core->id = q->id;
+	core->proxy.header = header;
+	channel->ring.shared.header = q->memory;
+	channel->ring.bell = q->bell;
+	if (!r && q->task.silent) {
+		rma->gpu_state_fd = gpu_allocate(&rma->gpu_uuid, &rma->gpu_state_bytes, error);
+		r = MIN(rma->gpu_state_fd, 0);
+	}
+	if (!r)
+		r = stager_create(q->task.silent ? &header->mailbox : NULL, &core->stager, error);
+	if (!r)
+		r = rma->driver->open(&q->device->device, core, error);
+	if (r)
+		return r;
+
+	rma->is_open = true;
+	channel->state = rma;
+	channel->poll = rma_poll;
+	channel->fd = core->fd;
+	channel->direct = core->is_direct || core->maps_peers;
+	snprintf(channel->why, sizeof(channel->why), "%s", core->why);
+	core->proxy.has_payloads = q->task.silent && !channel->direct;
+	channel->ring.geometry.data_bytes = rma_shared_bytes(rma);
+	r = shm_populate(header, rma_shared_bytes(rma), error);
+	if (!r)
+		proxy_start(&core->proxy, header + 1);
+	return r;
+}
+
+/* Copies what the control thread reports to where it may read it. */
+static void publish(struct rma *rma)
+{
+	struct ring *ring = queue_ring(rma->queue);
+	const struct proxy *p = &rma->core.proxy;
+
+	ring->head = p->operations;
+	gpudx_dev_store64(&ring->counters.packets, p->operations);
+	gpudx_dev_store64(&ring->counters.bytes, p->bytes);
+	if (!p->fault.code)
+		return;
+	gpudx_dev_store64(&ring->counters.drops[DISCARDED], p->discarded);
+	if (rma->fault.code)
+		return;
+	counter_add(&ring->counters.drops[fault_cause(p->fault.code)], 1);
+	rma->fault.peer = p->fault.peer;
+	rma->fault.place = p->fault.place;
+	rma->fault.size = p->fault.size;
+	rma->fault_host = p->fault.peer < rma->core.peer_count
+				  ? rma->core.peers[p->fault.peer].theirs.host
+				  : (struct gpudx_address){ 0 };
+	__atomic_store_n(&rma->fault.code, p->fault.code, __ATOMIC_RELEASE);
+}
+
+int rma_poll(struct channel *channel)
+{
+	struct rma *rma = channel->state;
+	int r = proxy_poll(&rma->core.proxy, MIN(channel->budget, MOST_SLOTS_A_POLL));
+
+	publish(rma);
+	return r < 0 ? -EPROTO : r ? POLL_BUSY : POLL_IDLE;
+}
+
+void rma_pause(struct rma *rma)
+{
+	worker_detach(rma->queue->worker->worker, &rma->queue->task);
+}
+
+void rma_resume(struct rma *rma)
+{
+	publish(rma);
+	worker_attach(rma->queue->worker->worker, &rma->queue->task);
+}
+
+static bool has_slot(const struct proxy *p, const struct proxy_channel *c)
+{
+	const struct gpudx_rma_slot *slots = (const struct gpudx_rma_slot *)(c->shared + 1);
+	uint64_t head = gpudx_dev_load64(&slots[gpudx_ring_slot(p->slot_bits, c->head)].head);
+
+	return (head & GPUDX_SLOT_TAG) == GPUDX_RMA_TAG(p->slot_bits, c->head);
+}
+
+int rma_settle(struct rma *rma, struct error *error)
+{
+	struct proxy *p = &rma->core.proxy;
+	bool is_busy = p->unfinished;
+
+	for (uint32_t i = 0; i < p->channel_count; i++)
+		is_busy |= has_slot(p, &p->channels[i]);
+	if (!is_busy)
+		return 0;
+	p->backend->ring(p->backend, true);
+	return fail(error, EAGAIN, "operations are still under way");
+}
+
+int rma_recover(struct rma *rma, uint32_t *ret_peer, struct error *error)
+{
+	struct proxy *p = &rma->core.proxy;
+
+	*ret_peer = p->fault.code ? p->fault.peer : RMA_NO_PEER;
+	if (rma_settle(rma, error) < 0)
+		return error_result(error);
+	if (!proxy_recover(p))
+		return fail(error, EAGAIN, "completions are waiting to be taken");
+	__atomic_store_n(&rma->fault.code, 0, __ATOMIC_RELAXED);
+	return 0;
+}
+
+void rma_cut_off(struct rma *rma)
+{
+	rma_pause(rma);
+	rma_disconnect_all(rma, false);
+	rma_resume(rma);
+}
+
+void rma_close(struct rma *rma, bool is_polite)
+{
+	rma_disconnect_all(rma, is_polite);
+	for (uint32_t i = 0; i < rma->handles.fresh; i++)
+		if (rma->core.windows[i].uses)
+			rma_drop(&rma->tables->handles[i]);
+	if (rma->is_open) {
+		stager_drain(rma->core.stager);
+		stager_unpin(rma->core.stager);
+		rma->driver->close(&rma->core);
+	}
+	stager_destroy(rma->core.stager);
+	loans_close(rma);
+	close_fd(&rma->gpu_state_fd);
+	free(rma->core.proxy.channels);
+	if (rma->tables)
+		munmap(rma->tables, sizeof(*rma->tables));
+}
