@@ -12,6 +12,7 @@
 #include "proto/rpc.h"
 
 struct gpudx_tenant {
+	pthread_mutex_t rma_lock; /* over RMA queues' mappings; taken before the next */
 	pthread_mutex_t rpc_lock;
 	struct rpc rpc;
 	pthread_t watcher;
@@ -46,6 +47,21 @@ struct gpudx_queue {
 	char why[640];
 	struct gpu_ring gpu;
 	struct rma *rma; /* NULL for a packet queue */
+};
+
+struct gpudx_region {
+	struct gpudx_tenant *tenant;
+	struct list link;
+	uint64_t id;
+	size_t size, asked_size;
+	void *data;
+	bool on_gpu;
+	struct gpu gpu;
+	struct gpu_mapping mapping;
+
+	/* Under the tenant's `rma_lock`. */
+	struct list reaches; /* its entries in RMA queues' mappings */
+	bool is_pinned;      /* host memory, for `gpu` */
 };
 
 /* This thread's latest failure. */
@@ -85,5 +101,17 @@ void queue_end(struct gpudx_queue *q, int code);
 
 /* Gives a tx queue a second to send what it holds, even after gpudx_queue_stop(). */
 void queue_drain(struct gpudx_queue *tx);
+
+/* The same for the operations of an RMA queue. */
+void rma_drain(struct gpudx_queue *q);
+
+/* Asks the daemon how the queue is doing. */
+int queue_ask(struct gpudx_queue *q, Gpudx__V1__Reply **ret);
+
+/* Whether the queue can give kernels a descriptor of the `wanted` version. */
+int queue_check_descriptor(const struct gpudx_queue *q, uint32_t wanted, uint32_t ours);
+
+/* Fails for an RMA queue. */
+int queue_check_packets(const struct gpudx_queue *q);
 
 void regions_destroy(struct gpudx_tenant *tenant);

@@ -105,6 +105,8 @@ struct gpudx_span queue_claim(struct gpudx_queue *q, unsigned max)
 
 static int check(const struct gpudx_queue *q, bool tx, unsigned max)
 {
+	if (q->rma)
+		return queue_check_packets(q);
 	if (q->on_gpu)
 		return fail(
 			last_error(), EINVAL,
@@ -171,7 +173,7 @@ int gpudx_send(struct gpudx_queue *tx, const struct gpudx_packet *packets, unsig
 
 void gpudx_release(struct gpudx_queue *q, const struct gpudx_packet *packets, unsigned count)
 {
-	for (unsigned i = 0; i < count; i++)
+	for (unsigned i = 0; i < count && !q->rma; i++)
 		gpudx_ring_release(&q->ring, packets[i].seq);
 	if (q->ring.stride)
 		bell_ring(&q->ring.header->daemon_asleep, q->bell);
@@ -221,7 +223,7 @@ static int flush(struct gpudx_queue *tx, uint64_t timeout_ns, bool despite_stop)
 
 int gpudx_flush(struct gpudx_queue *tx, uint64_t timeout_ns)
 {
-	return flush(tx, timeout_ns, false);
+	return tx->rma ? queue_check_packets(tx) : flush(tx, timeout_ns, false);
 }
 
 void queue_drain(struct gpudx_queue *tx)

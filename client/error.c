@@ -55,8 +55,25 @@ const char *gpudx_strerror(int status)
 		return "the file has no such flow";
 	case -EMSGSIZE:
 		return "a packet is larger than the queue takes";
+	case -EBADF:
+		return "a place names nothing, or memory on the wrong side";
+	case -ERANGE:
+		return "the bytes do not all lie in the region";
+	case -EPERM:
+		return "the key lacks the right for this operation";
+	case -EKEYREVOKED:
+		return "the owner has withdrawn the region";
+	case -ENOTCONN:
+		return "the peer has disconnected";
+	case -EHOSTUNREACH:
+		return "a peer died, or the link to it failed";
+	case -ETIME:
+		return "a call in stream order timed out";
+	case -EAGAIN:
+		return "the call would have had to wait";
 	case -EINVAL:
-		return "the call does not suit this queue's direction, or asks for no packets";
+		return "the call does not suit this queue's direction, asks for no packets, or "
+		       "has a misplaced signal";
 	default:
 		return status < 0 ? "unknown error" : "no error";
 	}

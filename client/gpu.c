@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "common/cuda_memory.h"
+
 /* Kept for good, as the CUDA runtime does: to let go would destroy the program's allocations. */
 static struct gpu first_gpu;
 static struct error first_gpu_error;
@@ -67,50 +69,20 @@ int gpu_describe_pointer(const void *pointer, struct pointer_facts *ret, struct 
 
 static void unmap(struct gpu_mapping *m)
 {
-	if (!m->address)
-		return;
-	cuda.cuMemUnmap(m->address, m->size);
-	cuda.cuMemAddressFree(m->address, m->size);
+	if (m->address)
+		cuda_unmap(m->address, m->size);
 	m->address = 0;
-}
-
-/* Takes over `handle`. */
-static int map(const struct gpu *gpu, uint64_t handle, size_t size, struct gpu_mapping *ret,
-	       struct error *error)
-{
-	struct cuda_access access = { { CUDA_LOCATION_DEVICE, gpu->device },
-				      CUDA_ACCESS_READ_WRITE };
-	struct gpu_mapping m = { .size = size };
-	int r = CUDA_CALL(error, cuMemAddressReserve, &m.address, size, 0, 0, 0);
-
-	if (r == 0) {
-		r = CUDA_CALL(error, cuMemMap, m.address, size, 0, handle, 0);
-		if (r < 0)
-			cuda.cuMemAddressFree(m.address, size);
-	}
-	cuda.cuMemRelease(handle);
-	if (r < 0)
-		return r;
-
-	r = CUDA_CALL(error, cuMemSetAccess, m.address, size, &access, 1);
-	if (r < 0)
-		unmap(&m);
-	*ret = m;
-	return r;
 }
 
 int gpu_import(const struct gpu *gpu, int fd, size_t size, struct gpu_mapping *ret,
 	       struct error *error)
 {
 	int r = CUDA_CALL(error, cuCtxPushCurrent, gpu->context);
-	uint64_t handle;
 
 	if (r < 0)
 		return r;
-	r = CUDA_CALL(error, cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)fd,
-		      CUDA_HANDLE_POSIX_FD);
-	if (r == 0)
-		r = map(gpu, handle, size, ret, error);
+	ret->size = size;
+	r = cuda_map_fd(gpu->device, fd, size, &ret->address, error);
 	gpu_leave();
 	return r;
 }
@@ -130,13 +102,13 @@ static int upload_claim(struct gpu_ring *ring, const struct gpudx_claim *claim, 
 				       .location = { CUDA_LOCATION_DEVICE, ring->gpu.device } };
 	struct cuda_stream *stream;
 	uint64_t handle;
-	size_t page;
-	int r = CUDA_CALL(error, cuMemGetAllocationGranularity, &page, &how, 0);
+	int r = CUDA_CALL(error, cuMemGetAllocationGranularity, &ring->claim.size, &how, 0);
 
 	if (r == 0)
-		r = CUDA_CALL(error, cuMemCreate, &handle, page, &how, 0);
+		r = CUDA_CALL(error, cuMemCreate, &handle, ring->claim.size, &how, 0);
 	if (r == 0)
-		r = map(&ring->gpu, handle, page, &ring->claim, error);
+		r = cuda_map(ring->gpu.device, handle, ring->claim.size, &ring->claim.address,
+			     error);
 	if (r == 0)
 		r = CUDA_CALL(error, cuStreamCreate, &stream, CUDA_STREAM_NON_BLOCKING);
 	if (r)

@@ -6,19 +6,11 @@
 
 #include "client/client.h"
 #include "client/file/file.h"
+#include "client/rma/memory.h"
 #include "common/shm.h"
 #include "common/url.h"
 
 #define KNOWN_FLAGS (GPUDX_QUEUE_BUSY_POLL | GPUDX_QUEUE_REQUIRE_DIRECT)
-
-static int read_options(const struct gpudx_queue_options *given, struct gpudx_queue_options *ret)
-{
-	int r = read_sized(ret, sizeof(*ret), given, "gpudx_queue_options");
-
-	if (r == 0 && ret->flags & ~(uint32_t)KNOWN_FLAGS)
-		return fail(last_error(), EINVAL, "unknown queue flags in %#x", ret->flags);
-	return r;
-}
 
 /* Names are looked up here, so that the daemon never waits on DNS for a tenant. */
 static int numeric_url(const char *text, char ret[URL_ROOM])
@@ -44,6 +36,14 @@ static const Gpudx__V1__Queue *facts(const struct gpudx_queue *q)
 	return q->opened->opened_queue->queue;
 }
 
+static bool is_whole(const struct gpudx_queue *q, const struct wire_fds *fds)
+{
+	if (q->request.direction == GPUDX__V1__DIRECTION__RMA)
+		return facts(q) && q->opened->opened_queue->rma &&
+		       fds->count == (q->on_gpu ? 3 : 2);
+	return facts(q) && q->opened->opened_queue->ring && fds->count == 2;
+}
+
 static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
 {
 	const Gpudx__V1__RingLayout *layout = q->opened->opened_queue->ring;
@@ -54,7 +54,6 @@ static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
 	if (r < 0)
 		return r;
 	base = memory;
-	q->bell = take_fd(&fds->fd[1]);
 	q->claim = (struct gpudx_claim){ .state = gpudx_claim_state(layout->first_seq, 0) };
 	q->ring =
 		(struct gpudx_descriptor){ .version = GPUDX_DESCRIPTOR_VERSION,
@@ -72,14 +71,15 @@ static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
 	return shm_populate(memory, layout->size, last_error());
 }
 
-static void describe_request(struct gpudx_queue *q, Gpudx__V1__Direction direction,
+static void describe_request(struct gpudx_queue *q, const Gpudx__V1__OpenQueue *kind,
 			     const struct gpudx_queue_options *o)
 {
 	Gpudx__V1__OpenQueue *body = &q->request;
 
-	gpudx__v1__open_queue__init(body);
-	body->ring_version = GPUDX_DESCRIPTOR_VERSION;
-	body->direction = direction;
+	*body = *kind;
+	if (q->on_gpu)
+		body->gpu_uuid =
+			(ProtobufCBinaryData){ sizeof(q->gpu.gpu.uuid), q->gpu.gpu.uuid.bytes };
 	body->url = q->url;
 	body->memory = q->on_gpu ? GPUDX__V1__MEMORY__GPU : GPUDX__V1__MEMORY__HOST;
 	body->slots = o->slots;
@@ -97,6 +97,11 @@ static void let_go(struct gpudx_queue *q)
 {
 	if (q->opened)
 		tenant_give_back(q->tenant, GPUDX__V1__REQUEST__KIND_CLOSE_QUEUE, facts(q)->id);
+	if (q->rma) {
+		pthread_mutex_lock(&q->tenant->rma_lock);
+		rma_unmap(q);
+		pthread_mutex_unlock(&q->tenant->rma_lock);
+	}
 	gpu_ring_detach(&q->gpu);
 	if (q->opened && q->ring.header)
 		munmap(q->ring.header, q->opened->opened_queue->ring->size);
@@ -115,11 +120,14 @@ static int request_queue(struct gpudx_queue *q)
 	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_OPENED_QUEUE, &q->opened, &fds);
 	if (r)
 		return r;
-	if (fds.count != 2 || !facts(q) || !q->opened->opened_queue->ring) {
+	if (!is_whole(q, &fds)) {
 		reply_free(&q->opened);
 		return fail(last_error(), EPROTO, "the daemon sent a queue without its ring");
 	}
-	r = map_ring(q, &fds);
+	q->bell = take_fd(&fds.fd[1]);
+	r = q->request.direction == GPUDX__V1__DIRECTION__RMA
+		    ? rma_map(q, q->opened->opened_queue->rma, &fds, last_error())
+		    : map_ring(q, &fds);
 	if (r) {
 		let_go(q);
 		return r;
@@ -165,12 +173,12 @@ static int open_file(struct gpudx_queue *q, const char *url, const struct gpudx_
 	return r;
 }
 
-static int open_remote(struct gpudx_queue *q, Gpudx__V1__Direction direction,
+static int open_remote(struct gpudx_queue *q, const Gpudx__V1__OpenQueue *kind,
 		       const struct gpudx_queue_options *o)
 {
 	int r;
 
-	describe_request(q, direction, o);
+	describe_request(q, kind, o);
 	r = request_queue(q);
 	if (r == 0)
 		q->first_id = facts(q)->id;
@@ -180,7 +188,9 @@ static int open_remote(struct gpudx_queue *q, Gpudx__V1__Direction direction,
 static int check_source(const struct gpudx_tenant *t, Gpudx__V1__Direction direction,
 			const char *url, const struct gpudx_queue_options *o)
 {
-	if (file_is_url(url) && direction == GPUDX__V1__DIRECTION__TX)
+	if (o->flags & ~(uint32_t)KNOWN_FLAGS)
+		return fail(last_error(), EINVAL, "unknown queue flags in %#x", o->flags);
+	if (file_is_url(url) && direction != GPUDX__V1__DIRECTION__RX)
 		return fail(last_error(), EINVAL, "a file: queue can only receive");
 	if (o->from && o->from->file)
 		return fail(last_error(), EINVAL, "a file: queue has no address to send from");
@@ -210,23 +220,21 @@ static void delist(struct gpudx_queue *q)
 	pthread_mutex_unlock(&q->tenant->lock);
 }
 
-static int open_queue(struct gpudx_tenant *t, Gpudx__V1__Direction direction, const char *url,
-		      const struct gpudx_queue_options *given, struct gpudx_queue **ret)
+/* `kind` has the parts of the request that the options do not. */
+static int open_queue(struct gpudx_tenant *t, const Gpudx__V1__OpenQueue *kind, const char *url,
+		      const struct gpudx_queue_options *o, struct gpudx_queue **ret)
 {
-	struct gpudx_queue_options o;
 	char numeric[URL_ROOM] = "";
 	struct gpudx_queue *q;
 	struct gpu gpu = { 0 };
 	struct error no_gpu;
-	int r = read_options(given, &o);
+	int r = check_source(t, kind->direction, url, o);
 
-	if (r == 0)
-		r = check_source(t, direction, url, &o);
 	if (r == 0 && url && !file_is_url(url))
 		r = numeric_url(url, numeric);
 	if (r < 0)
 		return r;
-	r = gpu_choose(o.memory, &gpu, &no_gpu);
+	r = gpu_choose(o->memory, &gpu, &no_gpu);
 	if (r < 0) {
 		*last_error() = no_gpu;
 		return r;
@@ -243,7 +251,7 @@ static int open_queue(struct gpudx_tenant *t, Gpudx__V1__Direction direction, co
 				   .gpu.gpu = gpu };
 	memcpy(q->url, numeric, sizeof(q->url));
 	q->own_why = (size_t)snprintf(q->why, sizeof(q->why), "%s", no_gpu.message);
-	r = file_is_url(url) ? open_file(q, url, &o) : open_remote(q, direction, &o);
+	r = file_is_url(url) ? open_file(q, url, o) : open_remote(q, kind, o);
 	if (r) {
 		free(q);
 		return r;
@@ -272,6 +280,7 @@ int gpudx_queue_reopen(struct gpudx_queue *q)
 	delist(q);
 	memcpy(&old, q, sizeof(old));
 	q->opened = NULL;
+	q->rma = NULL;
 	q->ring.header = NULL;
 	q->bell = -1;
 	q->gpu = (struct gpu_ring){ .gpu = old.gpu.gpu };
@@ -284,16 +293,49 @@ int gpudx_queue_reopen(struct gpudx_queue *q)
 	return r;
 }
 
+static int open_for_packets(struct gpudx_tenant *t, Gpudx__V1__Direction direction, const char *url,
+			    const struct gpudx_queue_options *given, struct gpudx_queue **ret)
+{
+	Gpudx__V1__OpenQueue kind = GPUDX__V1__OPEN_QUEUE__INIT;
+	struct gpudx_queue_options o;
+	int r = read_sized(&o, sizeof(o), given, "gpudx_queue_options");
+
+	kind.ring_version = GPUDX_DESCRIPTOR_VERSION;
+	kind.direction = direction;
+	return r < 0 ? r : open_queue(t, &kind, url, &o, ret);
+}
+
 int gpudx_rx_open(struct gpudx_tenant *tenant, const char *url,
 		  const struct gpudx_queue_options *options, struct gpudx_queue **ret)
 {
-	return open_queue(tenant, GPUDX__V1__DIRECTION__RX, url, options, ret);
+	return open_for_packets(tenant, GPUDX__V1__DIRECTION__RX, url, options, ret);
 }
 
 int gpudx_tx_open(struct gpudx_tenant *tenant, const char *url,
 		  const struct gpudx_queue_options *options, struct gpudx_queue **ret)
 {
-	return open_queue(tenant, GPUDX__V1__DIRECTION__TX, url, options, ret);
+	return open_for_packets(tenant, GPUDX__V1__DIRECTION__TX, url, options, ret);
+}
+
+int gpudx_rma_open(struct gpudx_tenant *tenant, const char *url,
+		   const struct gpudx_rma_options *options, struct gpudx_queue **ret)
+{
+	Gpudx__V1__OpenQueue kind = GPUDX__V1__OPEN_QUEUE__INIT;
+	struct gpudx_rma_options o;
+	int r = read_sized(&o, sizeof(o), options, "gpudx_rma_options");
+
+	if (r < 0)
+		return r;
+	if (o.reserved)
+		return fail(last_error(), EINVAL, "gpudx_rma_options.reserved must be 0");
+	kind.ring_version = GPUDX_RMA_DESCRIPTOR_VERSION;
+	kind.direction = GPUDX__V1__DIRECTION__RMA;
+	kind.channels = o.channels;
+	kind.peer_timeout_ms = o.peer_timeout_ms;
+	return open_queue(tenant, &kind, url,
+			  &(struct gpudx_queue_options){
+				  .memory = o.memory, .flags = o.flags, .slots = o.slots },
+			  ret);
 }
 
 void gpudx_queue_close(struct gpudx_queue *q)
@@ -304,6 +346,8 @@ void gpudx_queue_close(struct gpudx_queue *q)
 		return;
 	if (q->ring.stride)
 		queue_drain(q);
+	if (q->rma)
+		rma_drain(q);
 	*last_error() = before;
 
 	delist(q);
@@ -379,17 +423,22 @@ static uint64_t drops_for(const Gpudx__V1__Queue *queue, const char *cause)
 	return sum;
 }
 
-static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
+int queue_ask(struct gpudx_queue *q, Gpudx__V1__Reply **ret)
 {
 	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
 	Gpudx__V1__Id body = GPUDX__V1__ID__INIT;
-	autoreply Gpudx__V1__Reply *reply = NULL;
-	int r;
 
 	body.id = facts(q)->id;
 	request.kind_case = GPUDX__V1__REQUEST__KIND_GET_QUEUE;
 	request.get_queue = &body;
-	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_QUEUE, &reply, NULL);
+	return tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_QUEUE, ret, NULL);
+}
+
+static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
+{
+	autoreply Gpudx__V1__Reply *reply = NULL;
+	int r = queue_ask(q, &reply);
+
 	if (r < 0)
 		return r;
 	*ret = (struct gpudx_queue_stats){
@@ -422,17 +471,32 @@ int gpudx_queue_flows(struct gpudx_queue *q, struct gpudx_flow *flows, unsigned 
 	return q->file ? file_flows(q->file, flows, max) : 0;
 }
 
-int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,
-			   struct gpudx_descriptor *ret)
+int queue_check_packets(const struct gpudx_queue *q)
 {
-	if (version != GPUDX_DESCRIPTOR_VERSION)
+	return q->rma ? fail(last_error(), EINVAL,
+			     "an RMA queue carries no packets: use the calls of <gpudx/rma.h>")
+		      : 0;
+}
+
+int queue_check_descriptor(const struct gpudx_queue *q, uint32_t wanted, uint32_t ours)
+{
+	if (wanted != ours)
 		return fail(last_error(), EPROTONOSUPPORT,
-			    "libgpudx " GPUDX_VERSION " has descriptor version %d, not %u",
-			    GPUDX_DESCRIPTOR_VERSION, version);
+			    "libgpudx " GPUDX_VERSION " has descriptor version %u, not %u", ours,
+			    wanted);
 	if (!q->on_gpu)
 		return fail(
 			last_error(), EINVAL,
 			"this queue is for CPU code: for kernels, open it with GPUDX_MEMORY_GPU");
+	return 0;
+}
+
+int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,
+			   struct gpudx_descriptor *ret)
+{
+	if (queue_check_packets(q) < 0 ||
+	    queue_check_descriptor(q, version, GPUDX_DESCRIPTOR_VERSION) < 0)
+		return error_result(last_error());
 	*ret = q->gpu.descriptor;
 	return 0;
 }

@@ -1,18 +1,7 @@
 #include <sys/mman.h>
 
-#include "client/client.h"
+#include "client/rma/memory.h"
 #include "common/shm.h"
-
-struct gpudx_region {
-	struct gpudx_tenant *tenant;
-	struct list link;
-	uint64_t id;
-	size_t size;
-	void *data;
-	bool on_gpu;
-	struct gpu gpu;
-	struct gpu_mapping mapping;
-};
 
 static int create(struct gpudx_region *region, size_t size)
 {
@@ -63,6 +52,8 @@ int gpudx_region_create(struct gpudx_tenant *tenant, enum gpudx_memory memory, s
 	r = gpu_choose(memory, &region->gpu, &why);
 	region->tenant = tenant;
 	region->on_gpu = r > 0;
+	region->asked_size = size;
+	list_init(&region->reaches);
 	if (r < 0)
 		*last_error() = why;
 	else
@@ -97,6 +88,9 @@ void gpudx_region_destroy(struct gpudx_region *region)
 	list_remove(&region->link);
 	pthread_mutex_unlock(&region->tenant->lock);
 
+	pthread_mutex_lock(&region->tenant->rma_lock);
+	rma_forget_region(region);
+	pthread_mutex_unlock(&region->tenant->rma_lock);
 	if (region->on_gpu)
 		gpu_unmap(&region->gpu, &region->mapping);
 	else

@@ -114,7 +114,8 @@ int gpudx_connect(const char *name, struct gpudx_tenant **ret)
 
 	if (!t)
 		return fail_errno(last_error(), "cannot connect");
-	*t = (struct gpudx_tenant){ .rpc_lock = PTHREAD_MUTEX_INITIALIZER,
+	*t = (struct gpudx_tenant){ .rma_lock = PTHREAD_MUTEX_INITIALIZER,
+				    .rpc_lock = PTHREAD_MUTEX_INITIALIZER,
 				    .lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&t->queues);
 	list_init(&t->regions);

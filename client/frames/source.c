@@ -17,7 +17,7 @@ int source_open(struct source *s, struct gpudx_queue *q, struct gpu_mover *gpu, 
 	struct gpudx_queue_info info = { .size = sizeof(info) };
 	int r;
 
-	if (!q || q->ring.stride)
+	if (!q || q->ring.stride || q->rma)
 		return fail(error, EINVAL, "a stream takes rx queues");
 	if (gpu) {
 		r = queue_pin(q, &gpu->gpu, error);
