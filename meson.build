@@ -87,6 +87,7 @@ if wheel
 endif
 
 jansson = dependency('jansson')
+subdir('client/mpi')
 subdir('drivers')
 subdir('daemon')
 subdir('ctl')

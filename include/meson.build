@@ -3,6 +3,7 @@ install_headers(
   'gpudx/frames.h',
   'gpudx/gpudx.h',
   'gpudx/layout.h',
+  'gpudx/mpi.h',
   'gpudx/packet.h',
   'gpudx/place.h',
   'gpudx/ring.h',

@@ -102,6 +102,9 @@ def test_each_header_stands_alone(compiler, pkg_config, prefix):
     for header in headers:
         # These two read the clock, which ISO C does not declare.
         posix = ["-D_POSIX_C_SOURCE=200809L"] if header in ("ring.h", "sync.h") else []
+        # mpi.h is checked with each MPI, in the datatype suite.
+        if header == "mpi.h":
+            continue
         flags = [*posix, *pkg_config("--cflags"), "-fsyntax-only"]
         output(*compiler, *flags, "-", input=f"#include <gpudx/{header}>\n" * 2)
 

@@ -195,7 +195,9 @@ int cuDevicePrimaryCtxRetain(struct cuda_context **context, int device)
 
 int cuCtxGetCurrent(struct cuda_context **context)
 {
-	ENTER;
+	LOCK;
+	if (!started)
+		return CUDA_NOT_INITIALIZED;
 	*context = depth ? stack[depth - 1] : NULL;
 	return 0;
 }

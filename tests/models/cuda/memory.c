@@ -113,6 +113,8 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **values, uint6
 	for (unsigned i = 0; i < count; i++) {
 		if (attributes[i] == CUDA_POINTER_MEMORY_TYPE) {
 			*(unsigned *)values[i] = type;
+		} else if (attributes[i] == CUDA_POINTER_DEVICE_ORDINAL) {
+			*(int *)values[i] = o ? o->gpu : -2;
 		} else {
 			REQUIRE(attributes[i] == CUDA_POINTER_DEVICE_POINTER);
 			*(uint64_t *)values[i] = o ? pointer : 0;
