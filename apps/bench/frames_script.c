@@ -16,8 +16,7 @@
 
 static int childs_end = -1;
 
-/* A path in the install that this program belongs to; valid until the next call. */
-static const char *installed(const char *folder, const char *name)
+const char *installed(const char *folder, const char *name)
 {
 	static char path[2 * PATH_MAX];
 	char self[PATH_MAX] = "";
@@ -64,11 +63,16 @@ void script_start(struct script *script, const char *name, const char *const *ar
 {
 	const char *path = installed(SCRIPT_FOLDER, name);
 	const char *argv[MAX_ARGUMENTS + 3] = { "python3", path };
-	int fds[2];
 
 	must(access(path, R_OK), path);
 	for (size_t i = 0; i < MAX_ARGUMENTS && arguments[i]; i++)
 		argv[i + 2] = arguments[i];
+	script_start_program(script, name, argv);
+}
+
+void script_start_program(struct script *script, const char *name, const char *const *argv)
+{
+	int fds[2];
 
 	must(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds), "socketpair");
 	childs_end = fds[1];

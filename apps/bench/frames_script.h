@@ -13,11 +13,17 @@ struct script {
 	FILE *lines;
 };
 
+/* A path in the install that this program belongs to; valid until the next call. */
+const char *installed(const char *folder, const char *name);
+
 /* Whether `python3` has all of the modules in "A, B". If not, reports the case as skipped. */
 bool python_has(const char *modules);
 
 /* Runs the installed script `name` with up to 16 arguments, which end with NULL. */
 void script_start(struct script *script, const char *name, const char *const *arguments);
+
+/* The same for any program. */
+void script_start_program(struct script *script, const char *name, const char *const *argv);
 
 /* Ends its input, and fails the case unless it then exits with 0. */
 void script_stop(struct script *script);

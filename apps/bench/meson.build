@@ -20,6 +20,7 @@ bench_sources = files(
   'matmul.c',
   'matmul_large.c',
   'matmul_small.c',
+  'mpi.c',
   'mps.c',
   'mps_control.c',
   'ping.c',
@@ -48,11 +49,17 @@ endif
 
 bench_scripts = get_option('libexecdir') / 'gpudx'
 install_data('datatype_torch.py', 'frames_spead2.py', 'frames_torch.py', install_dir: bench_scripts)
+mpi_programs = get_option('libexecdir') / 'gpudx-mpi'
+subdir('mpi')
 
 executable(
   'gpudx-bench',
   bench_sources,
-  c_args: '-DSCRIPT_FOLDER="@0@"'.format(bench_scripts),
+  c_args: [
+    '-DSCRIPT_FOLDER="@0@"'.format(bench_scripts),
+    '-DMPI_FOLDER="@0@"'.format(mpi_programs),
+    '-DPRELOAD_FOLDER="@0@"'.format(preload_dir),
+  ],
   dependencies: bench_deps,
   install: true,
   install_rpath: program_rpath,

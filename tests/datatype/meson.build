@@ -3,3 +3,16 @@
 foreach name : ['rules']
   executable('datatype-' + name, 'test_@0@.c'.format(name), dependencies: harness, kwargs: test_install)
 endforeach
+
+# test_mpi.py runs these.
+foreach name, mpi : mpis
+  foreach program, needs : {'import': harness, 'preload': common}
+    executable(
+      'mpi-@0@-@1@'.format(program, name),
+      'mpi_@0@.c'.format(program),
+      'mpi_random.c',
+      dependencies: [needs, mpi],
+      kwargs: test_install,
+    )
+  endforeach
+endforeach

@@ -47,6 +47,13 @@ def test_each_package_has_its_programs():
     assert conffiles == "/etc/gpudx/gpudxd.conf\n"
 
 
+@pytest.mark.parametrize(("mpi", "other"), [("openmpi", "mpich"), ("mpich", "openmpi")])
+def test_a_preload_needs_only_its_own_mpi(mpi, other):
+    assert any(path.endswith(f"/gpudx/libgpudx-{mpi}.so") for path in contents(f"gpudx-{mpi}"))
+    depends = run("dpkg-deb", "--field", debs.path(f"gpudx-{mpi}"), "Depends", check=True).stdout
+    assert f"lib{mpi}" in depends and other not in depends
+
+
 def test_a_program_builds_against_the_packages(root, tmp_path):
     (pc,) = root.glob("usr/lib/*/pkgconfig/gpudx.pc")
     env = {**os.environ, "PKG_CONFIG_LIBDIR": str(pc.parent), "PKG_CONFIG_SYSROOT_DIR": str(root)}
