@@ -5,6 +5,7 @@
 #ifndef HAVE_KERNELS
 const unsigned long long frames_kernels[] = { 0 };
 const unsigned long long rma_kernels[] = { 0 };
+const unsigned long long types_kernels[] = { 0 };
 #endif
 
 /* Never unloaded: that would wait for every running kernel. */

@@ -6,6 +6,7 @@
 /* Fatbins, as bin2c writes them. In a build without nvcc they are empty. */
 extern const unsigned long long frames_kernels[];
 extern const unsigned long long rma_kernels[];
+extern const unsigned long long types_kernels[];
 
 /* With the GPU's context current. -ENODEV if the library has no code for this GPU. */
 int kernel_find(const struct gpu *gpu, const unsigned long long *image, const char *name,

@@ -8,7 +8,7 @@ file_reader = files(
 )
 
 kernels = []
-foreach name : nvcc.found() ? ['frames', 'rma'] : []
+foreach name : nvcc.found() ? ['frames', 'rma', 'types'] : []
   fatbin = custom_target(
     input: '../dataplane' / name / 'kernels.cu',
     output: name + '.fatbin',

@@ -25,7 +25,7 @@ struct side {
 /* Gathers moves, which are in no order, into few launches. It lives on the stack. */
 struct launcher {
 	struct cuda_stream *stream;
-	_Alignas(16) char room[8448];
+	_Alignas(16) char room[4160];
 };
 
 void launcher_start(struct launcher *launcher, struct cuda_stream *stream);

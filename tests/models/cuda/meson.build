@@ -1,6 +1,7 @@
 model_kernels = [
   'dataplane/frames/kernels.cu',
   'dataplane/rma/kernels.cu',
+  'dataplane/types/kernels.cu',
   'tests/models/cuda/probes.cu',
 ]
 

@@ -1,0 +1,98 @@
+#include "client/types/plan.h"
+
+#include <string.h>
+
+#include "client/kernels.h"
+
+struct upload {
+	struct upload *next;
+	uint64_t address;
+};
+
+static const char *const kernel_names[KERNEL_COUNT] = {
+	[KERNEL_WORDS] = "types_words", [KERNEL_DEEP_WORDS] = "types_deep_words",
+	[KERNEL_BATCH] = "types_batch", [KERNEL_DEEP_BATCH] = "types_deep_batch",
+	[KERNEL_TILES] = "types_tiles", [KERNEL_SETTLE] = "types_settle",
+	[KERNEL_WALK] = "types_walk",
+};
+
+int plan_upload(struct plan *plan, const void *data, size_t size, void *ret, struct error *error)
+{
+	struct upload *upload = calloc(1, sizeof(*upload));
+	int r;
+
+	if (!upload)
+		return fail(error, ENOMEM, "out of memory");
+	r = CUDA_CALL(error, cuMemAlloc, &upload->address, size);
+	if (r < 0) {
+		free(upload);
+		return r;
+	}
+	upload->next = plan->uploads;
+	plan->uploads = upload;
+	memcpy(ret, &upload->address, sizeof(void *));
+
+	r = CUDA_CALL(error, cuMemcpyHtoDAsync, upload->address, data, size, plan->stream);
+	return r < 0 ? r : CUDA_CALL(error, cuStreamSynchronize, plan->stream);
+}
+
+static int upload_form(struct plan *plan, const struct form *form, struct error *error)
+{
+	/* The default stream would wait for the program's resident kernels. */
+	int r = CUDA_CALL(error, cuStreamCreate, &plan->stream, CUDA_STREAM_NON_BLOCKING);
+
+	if (r < 0)
+		return r;
+	r = plan_upload(plan, form->image, form->image_size, &plan->gpu_image, error);
+	plan->image = form->image;
+
+	plan->core = form->root;
+	while (plan->core->kind == GPUDX_NODE_LOOP)
+		plan->core = gpudx_node_at(plan->core, plan->core->child);
+	if (r >= 0)
+		r = plan_split(plan, form->word, error);
+	cuda.cuStreamDestroy(plan->stream);
+	plan->stream = NULL;
+	return r;
+}
+
+int plan_create(const struct gpu *gpu, const struct form *form, struct plan **ret,
+		struct error *error)
+{
+	struct plan *plan = calloc(1, sizeof(*plan));
+	int r = 0;
+
+	if (!plan)
+		return fail(error, ENOMEM, "out of memory");
+	for (unsigned i = 0; i < KERNEL_COUNT && r >= 0; i++)
+		r = kernel_find(gpu, types_kernels, kernel_names[i], &plan->kernels[i], error);
+	if (r >= 0 && form_needs_image(form))
+		r = upload_form(plan, form, error);
+	if (r < 0) {
+		plan_destroy(plan);
+		return r;
+	}
+	*ret = plan;
+	return 0;
+}
+
+void plan_destroy(struct plan *plan)
+{
+	if (!plan)
+		return;
+	for (struct upload *upload = plan->uploads, *next; upload; upload = next) {
+		next = upload->next;
+		cuda.cuMemFree(upload->address);
+		free(upload);
+	}
+	free(plan->parts);
+	free(plan);
+}
+
+void plan_relocate(const struct plan *plan, struct gpudx_layout *layout)
+{
+	if (layout->body)
+		layout->body =
+			(const struct gpudx_node *)(plan->gpu_image +
+						    ((const char *)layout->body - plan->image));
+}
