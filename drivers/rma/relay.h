@@ -17,6 +17,7 @@ struct relay;
 struct relay_buffer {
 	void *context[8]; /* the transport's, while it has the buffer */
 	char *bytes;      /* in relay_memory(), with room for `message_bytes` */
+	bool is_for_receiving;
 
 	/* To send: `size` bytes, and then the tail, which lies in a host attachment. */
 	uint32_t size, tail_size;

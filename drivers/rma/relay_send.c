@@ -374,29 +374,32 @@ static bool note_result(struct relay *r, struct link *l, int result)
 	return true;
 }
 
-static bool send_first(struct relay *r, struct link *l)
+/* Returns its size, or 0 if none went. */
+static uint32_t send_first(struct relay *r, struct link *l)
 {
 	struct relay_transport *t = r->transport;
 	struct parcel *p = parcel_of(l->queue.next);
 	struct relay_buffer *b = &p->buffer;
 	bool is_injected;
+	uint32_t size;
 	int result;
 
 	if (list_empty(&l->queue))
-		return false;
+		return 0;
 	if (p->job > stager_finished(r->q->stager, STAGER_READS)) {
 		p->is_closed = true;
-		return false;
+		return 0;
 	}
 	*(struct wire_header *)b->bytes = make_header(r, l, p->flags, p->seq);
-	is_injected = b->size <= t->inject_bytes && !b->tail_size && !b->is_last;
+	size = b->size + b->tail_size;
+	is_injected = size <= t->inject_bytes && !b->tail_size && !b->is_last;
 	list_remove(&p->node);
 	result = is_injected ? t->inject(t, l->peer, b->bytes, b->size) : t->send(t, l->peer, b);
 	if (result < 0)
 		list_append(l->queue.next, &p->node); /* back to the front */
 	else if (is_injected)
 		free_parcel(r, p);
-	return note_result(r, l, result);
+	return note_result(r, l, result) ? size : 0;
 }
 
 static bool owes_ack(const struct relay *r, const struct link *l)
@@ -432,7 +435,8 @@ static bool serve_link(struct relay *r, struct link *l)
 		parcel_of(l->queue.prev)->flags |= WIRE_ASKS;
 		asks = l->asks = false;
 	}
-	while (send_first(r, l))
+	/* A send may take as long as a copy, and the worker has other things to do. */
+	for (uint32_t bytes = 0, size; bytes < r->fragment_bytes && (size = send_first(r, l)); bytes += size)
 		has_worked = true;
 	if ((asks || owes_ack(r, l)) && !l->is_leaving)
 		has_worked |= send_bare(r, l, asks);
