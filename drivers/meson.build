@@ -39,6 +39,7 @@ drivers = declare_dependency(
 # A plug-in's folder adds NAME: {'sources': files(...), 'uses': [dependencies]} to this, and defines
 # `const struct driver NAME_driver`. It is left out if a dependency was not found.
 plugins = {}
+subdir('fabric')
 
 foreach name, plugin : plugins
   is_found = true
