@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -25,6 +27,23 @@ static int locate(const char *name, char path[PATH_MAX], struct error *error)
 		    name, prefix, folders[0], name);
 }
 
+/* A library that libfabric depends on takes over SIGTERM and others, merely by being loaded. */
+static void *load_keeping_signals(const char *path)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	struct sigaction actions[SIGSYS + 1];
+	void *library;
+
+	pthread_mutex_lock(&lock);
+	for (int i = 1; i <= SIGSYS; i++)
+		sigaction(i, NULL, &actions[i]);
+	library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	for (int i = 1; i <= SIGSYS; i++)
+		sigaction(i, &actions[i], NULL);
+	pthread_mutex_unlock(&lock);
+	return library;
+}
+
 int driver_find(const char *name, const struct driver **ret, struct error *error)
 {
 	const struct plugin *plugin;
@@ -39,7 +58,7 @@ int driver_find(const char *name, const struct driver **ret, struct error *error
 	}
 	if (locate(name, path, error) < 0)
 		return error_result(error);
-	library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	library = load_keeping_signals(path);
 	if (!library)
 		return fail(error, ELIBACC, "cannot load the driver '%s': %s", name, dlerror());
 	plugin = dlsym(library, "gpudx_plugin");

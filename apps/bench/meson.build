@@ -30,6 +30,9 @@ bench_sources = files(
   'report.c',
   'restart.c',
   'rival.c',
+  'rma_fabric.c',
+  'rma_fabric_bare.c',
+  'rma_fabric_ends.c',
   'role.c',
   'runner.c',
   'settings.c',
@@ -44,7 +47,14 @@ bench_deps = [gpudx, matmul_client, jansson, threads, m]
 if nvcc.found()
   bench_sources += [files('../matmul/cublas.c', 'gemm.c', 'gpu.c')]
   bench_sources += cuda_objects.process('datatype_device.cu', 'echo.cu', 'flow.cu', 'frames_kernels.cu')
+  bench_sources += cuda_objects.process('rma_fabric_pong.cu')
   bench_deps += cudart
+endif
+if libfabric.found()
+  bench_deps += declare_dependency(
+    compile_args: '-DHAVE_LIBFABRIC',
+    dependencies: [libfabric.partial_dependency(compile_args: true, includes: true), dl],
+  )
 endif
 
 bench_scripts = get_option('libexecdir') / 'gpudx'

@@ -155,7 +155,7 @@ static pid_t listener_pid(const char *path)
 }
 
 /* Returns how many workers it found. */
-static unsigned pin_workers(pid_t pid)
+static unsigned pin_workers(pid_t pid, unsigned first_seat)
 {
 	char path[PATH_MAX], number[16];
 	unsigned found = 0;
@@ -170,12 +170,33 @@ static unsigned pin_workers(pid_t pid)
 		snprintf(path, sizeof(path), "/proc/%d/task/%s/comm", pid, task->d_name);
 		if (task->d_name[0] != '.' && read_field(path, "worker/", number, sizeof(number))) {
 			pin_task((pid_t)strtol(task->d_name, NULL, 10),
-				 2 * (unsigned)strtoul(number, NULL, 10) + 1);
+				 2 * (unsigned)strtoul(number, NULL, 10) + first_seat);
 			found++;
 		}
 	}
 	closedir(tasks);
 	return found;
+}
+
+static pid_t await_daemon(pid_t pid, const char *path, unsigned workers, unsigned first_seat)
+{
+	uint64_t start = gpudx_now();
+
+	while (listener_pid(path) < 0 || (workers && pin_workers(pid, first_seat) < workers)) {
+		program_check(pid, "gpudxd");
+		if (gpudx_now() - start > 2 * PATIENCE)
+			fail("gpudxd is not ready, or has no threads named worker/N");
+		sleep_ns(GPUDX_MS);
+	}
+	return pid;
+}
+
+pid_t daemon_start_apart(const char *path, const char *config, unsigned seat)
+{
+	const char *argv[] = { "gpudxd", "--socket",  path, "--config",
+			       config,   "--workers", "1",  NULL };
+
+	return await_daemon(program_start(argv), path, 1, seat);
 }
 
 pid_t daemon_start(unsigned workers)
@@ -185,7 +206,6 @@ pid_t daemon_start(unsigned workers)
 		"gpudxd", "--socket", path, workers ? "--workers" : NULL, count, NULL
 	};
 	const char *given = getenv("GPUDX_SOCKET");
-	uint64_t start = gpudx_now();
 	pid_t pid;
 
 	if (given && !daemon_is_private()) {
@@ -202,14 +222,7 @@ pid_t daemon_start(unsigned workers)
 		must(setenv("GPUDX_SOCKET", path, 1), "setenv");
 	started_daemon = true;
 
-	pid = program_start(argv);
-	while (listener_pid(path) < 0 || (workers && pin_workers(pid) < workers)) {
-		program_check(pid, "gpudxd");
-		if (gpudx_now() - start > 2 * PATIENCE)
-			fail("gpudxd is not ready, or has no threads named worker/N");
-		sleep_ns(GPUDX_MS);
-	}
-	return pid;
+	return await_daemon(program_start(argv), path, workers, 1);
 }
 
 void daemon_stop(pid_t pid)

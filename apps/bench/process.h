@@ -32,6 +32,9 @@ bool daemon_is_private(void);
 pid_t daemon_start(unsigned workers);
 void daemon_stop(pid_t pid);
 
+/* One more daemon, with one worker, whatever GPUDX_SOCKET says. Stop it with program_stop(). */
+pid_t daemon_start_apart(const char *path, const char *config, unsigned seat);
+
 struct gpudx_tenant *tenant_connect(void);
 
 /* Options for a queue under test, from the knobs. */

@@ -9,12 +9,14 @@
 enum {
 	AT_PROTOCOL = 0, /* 32 bits, little-endian */
 	AT_ENDPOINT_TYPE = 4,
+	AT_MESSAGE_PAGES = 6, /* 16 bits */
 	AT_ADDRESS = 8,
 };
 
 int fabric_learn_address(struct fabric_queue *f, struct fid *named, struct error *error)
 {
 	uint32_t protocol = htole32(f->info->ep_attr->protocol);
+	uint16_t pages = htole16((uint16_t)(f->transport.message_bytes / 4096));
 	struct rma_contact *c = &f->contact;
 	union {
 		union sockaddr_ip ip;
@@ -25,6 +27,7 @@ int fabric_learn_address(struct fabric_queue *f, struct fid *named, struct error
 	if (FABRIC_CALL(error, fi_getname, named, &name, &size) < 0)
 		return error_result(error);
 	memcpy(c->bytes + AT_PROTOCOL, &protocol, sizeof(protocol));
+	memcpy(c->bytes + AT_MESSAGE_PAGES, &pages, sizeof(pages));
 	c->bytes[AT_ENDPOINT_TYPE] = (uint8_t)f->info->ep_attr->type;
 	switch (f->info->addr_format) {
 	case FI_SOCKADDR:
@@ -49,10 +52,12 @@ int fabric_address_of(const struct fabric_queue *f, const struct rma_contact *co
 	struct gpudx_address host = contact->host;
 	char text[ADDRESS_TEXT_ROOM];
 
-	if (memcmp(contact->bytes, f->contact.bytes, AT_ADDRESS) != 0)
+	if (memcmp(contact->bytes, f->contact.bytes, AT_MESSAGE_PAGES) != 0)
 		return fail(error, EPROTONOSUPPORT,
 			    "the peer's device has another provider than this one's, '%s'",
 			    f->info->fabric_attr->prov_name);
+	if (memcmp(contact->bytes, f->contact.bytes, AT_ADDRESS) != 0)
+		return fail(error, EPROTONOSUPPORT, "the two devices differ in 'fragment_kib'");
 	memset(ret_address, 0, FABRIC_ADDRESS_ROOM);
 	if (f->info->addr_format == FI_ADDR_EFA) {
 		if (memcmp(contact->bytes + AT_ADDRESS, host.ip, sizeof(host.ip)) != 0)

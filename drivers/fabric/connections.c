@@ -32,7 +32,8 @@ static int start_listening(struct fabric_queue *f, struct fid **ret_named, struc
 	if (FABRIC_CALL(error, fi_eq_open, f->fabric, &events, &f->eq, NULL) < 0 ||
 	    FABRIC_CALL(error, fi_control, &f->eq->fid, FI_GETWAIT, &f->q->fd) < 0 ||
 	    fabric_open_cq(f, FI_WAIT_NONE, error) < 0 ||
-	    FABRIC_CALL(error, fi_srx_context, f->domain, f->info->rx_attr, &f->receiver, NULL) < 0 ||
+	    FABRIC_CALL(error, fi_srx_context, f->domain, f->info->rx_attr, &f->receiver, NULL) <
+		    0 ||
 	    FABRIC_CALL(error, fi_passive_ep, f->fabric, f->info, &f->listener, NULL) < 0 ||
 	    FABRIC_CALL(error, fi_pep_bind, f->listener, &f->eq->fid, 0) < 0 ||
 	    FABRIC_CALL(error, fi_listen, f->listener) < 0)

@@ -93,10 +93,11 @@ int fabric_open(struct fabric_queue *f, const struct fabric_options *options, st
 	if (find_provider(f, options, error) < 0 ||
 	    FABRIC_CALL(error, fi_fabric, f->info->fabric_attr, &f->fabric, NULL) < 0 ||
 	    FABRIC_CALL(error, fi_domain, f->fabric, f->info, &f->domain, NULL) < 0 ||
-	    f->mode->open(f, &named, error) < 0 || fabric_learn_address(f, named, error) < 0)
+	    f->mode->open(f, &named, error) < 0)
 		return error_result(error);
 	fabric_init_transport(f, options);
-	if (relay_create(f->q, &f->transport, &f->relay, error) < 0)
+	if (fabric_learn_address(f, named, error) < 0 ||
+	    relay_create(f->q, &f->transport, &f->relay, error) < 0)
 		return error_result(error);
 	return register_buffers(f, error);
 }

@@ -13,7 +13,8 @@ static int check_address(const char *value, struct error *error)
 
 	if (!address_parse(value, &address) || address_is_any(&address) ||
 	    address_is_multicast(&address))
-		return fail(error, EINVAL, "'%s' is not an IP address that a peer could reach", value);
+		return fail(error, EINVAL, "'%s' is not an IP address that a peer could reach",
+			    value);
 	return 0;
 }
 
@@ -24,8 +25,8 @@ static int check_power_of_two(const char *value, unsigned long least, unsigned l
 	unsigned long n = strtoul(value, &end, 10);
 
 	if (*end || n < least || n > most || !powerof2(n))
-		return fail(error, EINVAL, "'%s' is not a power of two from %lu to %lu", value, least,
-			    most);
+		return fail(error, EINVAL, "'%s' is not a power of two from %lu to %lu", value,
+			    least, most);
 	return 0;
 }
 
@@ -40,12 +41,9 @@ static int check_buffers(const char *value, struct error *error)
 }
 
 static const struct driver_key keys[] = {
-	{ "provider", NULL },
-	{ "address", check_address },
-	{ "domain", NULL },
-	{ "fragment_kib", check_fragment },
-	{ "buffers", check_buffers },
-	{ NULL, NULL },
+	{ "provider", NULL },         { "address", check_address },
+	{ "domain", NULL },           { "fragment_kib", check_fragment },
+	{ "buffers", check_buffers }, { NULL, NULL },
 };
 
 static uint32_t number_or(const char *value, uint32_t otherwise)
@@ -61,8 +59,8 @@ static struct fabric_options options_of(const struct device *device)
 		.provider = provider ? provider : "tcp",
 		.address = device_setting(device, "address"),
 		.domain = device_setting(device, "domain"),
-		.fragment_bytes =
-			1024 * number_or(device_setting(device, "fragment_kib"), DEFAULT_FRAGMENT_KIB),
+		.fragment_bytes = 1024 * number_or(device_setting(device, "fragment_kib"),
+						   DEFAULT_FRAGMENT_KIB),
 		.buffers = number_or(device_setting(device, "buffers"), DEFAULT_BUFFERS),
 	};
 }
@@ -85,9 +83,9 @@ static void describe(struct device *device)
 	struct fabric_options o = options_of(device);
 	const char *where = o.address ? o.address : o.domain;
 
-	snprintf(device->description, sizeof(device->description), "libfabric %u.%u, %.32s on %.64s",
-		 FI_MAJOR(fi_version()), FI_MINOR(fi_version()), o.provider,
-		 where ? where : "its first domain");
+	snprintf(device->description, sizeof(device->description),
+		 "libfabric %u.%u, %.32s on %.64s", FI_MAJOR(fi_version()), FI_MINOR(fi_version()),
+		 o.provider, where ? where : "its first domain");
 }
 
 static void close_queue(struct rma_queue *q)

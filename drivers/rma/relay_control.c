@@ -24,7 +24,8 @@ static void deal_buffers(struct relay *r)
 		list_append(&r->free, &r->parcels[r->free_count].node);
 	}
 	for (uint32_t i = 0; i < t->receive_buffers; i++, bytes += t->message_bytes) {
-		r->receive_buffers[i] = (struct relay_buffer){ .bytes = bytes, .is_for_receiving = true };
+		r->receive_buffers[i] =
+			(struct relay_buffer){ .bytes = bytes, .is_for_receiving = true };
 		r->unposted[r->unposted_count++] = &r->receive_buffers[i];
 	}
 }

@@ -436,7 +436,8 @@ static bool serve_link(struct relay *r, struct link *l)
 		asks = l->asks = false;
 	}
 	/* A send may take as long as a copy, and the worker has other things to do. */
-	for (uint32_t bytes = 0, size; bytes < r->fragment_bytes && (size = send_first(r, l)); bytes += size)
+	for (uint32_t bytes = 0, size; bytes < r->fragment_bytes && (size = send_first(r, l));
+	     bytes += size)
 		has_worked = true;
 	if ((asks || owes_ack(r, l)) && !l->is_leaving)
 		has_worked |= send_bare(r, l, asks);

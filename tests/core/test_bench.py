@@ -42,6 +42,15 @@ def test_traffic_is_checked_and_stands_beside_a_baseline(name, path):
         assert row["beside"][0]["value"] > 0
 
 
+@pytest.mark.parametrize("case", ["host", "peers", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_puts_between_daemons_are_checked_and_stand_beside_a_baseline(case):
+    rows = measure(f"rma-fabric/{case}", *([] if case == "gpu" else ["--host"]))["rows"]
+    assert len(rows) == 2
+    assert rows[0]["checked"] > 0
+    assert rows[0]["value"] > 0
+    assert rows[0]["beside"][0]["value"] > 0
+
+
 def test_daemon_costs_are_all_reported():
     rows = {row["figure"]: row for row in measure("--host", "daemon")["rows"]}
     alone = ["no queues", "resident", "rx and tx"]

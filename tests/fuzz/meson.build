@@ -23,6 +23,11 @@ fuzz_targets = {
   'formats': {'uses': frames},
   'native': fuzz_server,
   'npy': {'tests': ['../../apps/matmul/npy.c', '../../apps/matmul/fail.c'], 'uses': common},
+  'relay': {
+    'tests': [relay_sources, '../core/relay/rig.c'],
+    'uses': common,
+    'wraps': ['clock_gettime', 'usleep'],
+  },
   'ring': {
     'with': ['ring_rx.c', 'ring_tx.c'],
     'uses': drivers,

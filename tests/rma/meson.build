@@ -1,6 +1,6 @@
 # The C programs of the rma suite, named rma-*: test_rma_programs.py runs each.
 
-foreach name : ['control', 'control_gpu']
+foreach name : ['control', 'control_gpu', 'fabric']
   executable(
     'rma-' + name.replace('_', '-'),
     'control_ends.c',

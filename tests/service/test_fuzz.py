@@ -18,6 +18,7 @@ RUNS = {
     "formats": 1500,
     "native": 400,
     "npy": 100_000,
+    "relay": 1000,
     "ring": 5000,
     "stream": 80,
     "url": 100_000,
