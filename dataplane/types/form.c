@@ -40,6 +40,7 @@ static bool spell_out(struct graph *g, const struct shape *list, struct entries 
 	return true;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the type, which is limited */
 static struct entries entries_of(struct graph *g, const struct shape *list)
 {
 	struct entries e = { (uint64_t)list->count, list->at, NULL, 0 };
@@ -62,6 +63,7 @@ static struct entries entries_of(struct graph *g, const struct shape *list)
 	return (struct entries){ e.count, e.at, parts, 0 };
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the type, which is limited */
 static part part_of(struct graph *g, const struct shape *shape)
 {
 	struct known **found, *known;

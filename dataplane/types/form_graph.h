@@ -73,7 +73,7 @@ static inline bool steps_to(uint64_t count, int64_t stride, int64_t distance)
 	return !__builtin_mul_overflow(count, stride, &product) && product == distance;
 }
 
-void *graph_allocate(struct graph *g, size_t count, size_t size);
+void *graph_allocate(struct graph *g, size_t count, size_t size) __attribute__((returns_nonnull));
 void graph_end(struct graph *g);
 
 /* The one node of that kind and content. No rule is applied. */

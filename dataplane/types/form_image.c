@@ -42,6 +42,7 @@ static struct node *node_for(struct graph *g, part p)
 	return node_of(p);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the type, which is limited */
 static void place(struct image *image, part p)
 {
 	struct node *n = node_for(image->graph, p);

@@ -22,9 +22,8 @@ static part arrange(struct graph *g, struct entries e);
 
 static struct table table_create(struct graph *g, uint64_t room)
 {
-	int64_t *numbers = graph_allocate(g, room, sizeof(int64_t) + sizeof(part));
-
-	return (struct table){ 0, numbers, numbers + room };
+	return (struct table){ 0, graph_allocate(g, room, sizeof(int64_t)),
+			       graph_allocate(g, room, sizeof(part)) };
 }
 
 static void append(struct table *t, int64_t at, part p)
@@ -54,9 +53,11 @@ part graph_loop(struct graph *g, uint64_t count, int64_t stride, part child)
 	if (kind_of(child) == GPUDX_NODE_LOOP) {
 		const struct node *inner = node_of(child);
 
-		if (steps_to(inner->entries.count, inner->stride, stride))
-			return graph_loop(g, count * inner->entries.count, inner->stride,
-					  inner->entries.only);
+		if (steps_to(inner->entries.count, inner->stride, stride)) {
+			count *= inner->entries.count;
+			stride = inner->stride;
+			child = inner->entries.only;
+		}
 	}
 	return graph_node(g, GPUDX_NODE_LOOP, (struct entries){ count, .only = child }, stride);
 }
@@ -163,6 +164,7 @@ static struct entries cut_evenly(struct graph *g, struct entries e)
 
 /* Unlike parts */
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the type, which is limited */
 static void append_blocks(struct table *t, int64_t at, part p)
 {
 	const struct node *n;
@@ -291,6 +293,7 @@ static part mix(struct graph *g, struct entries e)
 typedef part rule(struct graph *g, struct entries e);
 
 /* Takes all loops out of the entries, inside and outside, and leaves what remains to `rest`. */
+/* NOLINTNEXTLINE(misc-no-recursion): the entries halve each time */
 static part with_loops(struct graph *g, struct entries e, rule *rest)
 {
 	uint64_t turns, period;

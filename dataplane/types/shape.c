@@ -7,6 +7,7 @@ struct shape *shape_hold(struct shape *shape)
 	return shape;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the type, which is limited */
 void shape_release(struct shape *shape)
 {
 	if (!shape || shape->kind == SHAPE_BYTES || atomic_fetch_sub(&shape->references, 1) > 1)

@@ -1,6 +1,6 @@
 # The C programs of the datatype suite. test_datatype_programs.py runs each that is named datatype-*.
 
-foreach name : ['rules']
+foreach name : ['errors', 'forms', 'rules']
   executable('datatype-' + name, 'test_@0@.c'.format(name), dependencies: harness, kwargs: test_install)
 endforeach
 
@@ -16,3 +16,4 @@ foreach name, mpi : mpis
     )
   endforeach
 endforeach
+executable('datatype-moves', 'test_moves.c', '../frames/gpu.c', dependencies: harness, kwargs: test_install)

@@ -1,4 +1,4 @@
-"""Runs this suite's cmocka programs that need no GPU: those named "datatype-*"."""
+"""Runs this suite's cmocka programs: those named "datatype-*"."""
 
 import os
 from pathlib import Path
@@ -16,3 +16,13 @@ def test_the_programs_are_installed():
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name, run_cmocka):
     run_cmocka(FOLDER / name)
+
+
+@pytest.mark.gpu
+def test_moves_on_a_gpu(run_cmocka):
+    run_cmocka(FOLDER / "datatype-moves", "gpu")
+
+
+def test_moves_on_the_model(run_cmocka, cuda_model):
+    settings = [f"{name}={value}" for name, value in cuda_model.items()]
+    run_cmocka("env", *settings, FOLDER / "datatype-moves", "gpu")

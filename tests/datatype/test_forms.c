@@ -19,6 +19,7 @@ static const struct gpudx_node *child_of(const struct gpudx_node *n, uint64_t i)
 	return gpudx_node_at(n, n->kind == GPUDX_NODE_MIXED ? gpudx_node_children(n)[i] : n->child);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the type, which is limited */
 static void describe_node(FILE *out, const struct gpudx_node *n)
 {
 	static const char *const names[] = { "", "loop", "list", "runs", "mixed" };
@@ -103,8 +104,9 @@ TEST(a_list_that_spells_an_array_becomes_loops)
 
 TEST(nested_structs_are_one_table)
 {
-	expect_either_way(members(2, N(0, 9), TYPES(members(2, N(0, 8), TYPES(I32, GPUDX_BYTE)),
-						    members(2, N(0, 11), TYPES(F64, I32)))),
+	expect_either_way(members(2, N(0, 9),
+				  TYPES(members(2, N(0, 8), TYPES(I32, GPUDX_BYTE)),
+					members(2, N(0, 11), TYPES(F64, I32)))),
 			  "runs3");
 }
 

@@ -34,6 +34,7 @@ fuzz_targets = {
     'wraps': ['getsockopt', 'recvmmsg', 'send', 'sendmmsg', 'setsockopt'],
   },
   'stream': {'tests': ['../frames/wire.c', '../harness/pattern.c'], 'uses': [gpudx, common]},
+  'types': {'uses': [gpudx, common]},
   'url': {'uses': drivers, 'wraps': ['if_nametoindex']},
 }
 

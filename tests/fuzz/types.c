@@ -143,8 +143,8 @@ static void check(const struct known *k)
 	}
 	REQUIRE(low == bounds.true_lb && high - low + 1 == bounds.true_extent);
 
+	REQUIRE((intptr_t)layout.first == k->at[0]);
 	layout.first = (char *)(uintptr_t)(k->at[0] - low + 1); /* so that no address wraps */
-	REQUIRE(gpudx_view_layout(&view, GPUDX_LAYOUT_VERSION, &(struct gpudx_layout){ 0 }) == 0);
 	for (int64_t i = 0; i < k->size; i++) {
 		struct gpudx_run run = gpudx_locate(&layout, (uint64_t)i);
 
