@@ -46,8 +46,8 @@ TEST(limits_are_exact)
 	assert_fails(gpudx_type_dup(committed(t), &past), E2BIG, "128 deep");
 	assert_fails(gpudx_type_subarray(GPUDX_TYPE_MAX_AXES + 1, N(1), N(1), N(0), C, I32, &past),
 		     E2BIG, "axes");
-	assert_fails(gpudx_type_indexed_block(GPUDX_TYPE_MAX_ENTRIES + 1, 1, N(0), I32, &past), E2BIG,
-		     "entries");
+	assert_fails(gpudx_type_indexed_block(GPUDX_TYPE_MAX_ENTRIES + 1, 1, N(0), I32, &past),
+		     E2BIG, "entries");
 	gpudx_type_free(t);
 }
 

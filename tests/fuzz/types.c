@@ -1,10 +1,15 @@
-/* Any nest of constructors: it is refused with a sentence, or its bytes lie where a plain list says. */
+/* Any nest of constructors: it is refused with a sentence, or its bytes lie where a plain list
+ * says. */
 #include <gpudx/layout.h>
 #include <gpudx/types.h>
 
 #include "fuzz.h"
 
-enum { TYPES = 8, ENTRIES = 48, BYTES = 2048 };
+enum {
+	TYPES = 8,
+	ENTRIES = 48,
+	BYTES = 2048
+};
 
 struct known {
 	struct gpudx_type *type;
@@ -37,7 +42,8 @@ static int64_t extent(const struct known *k)
 
 static void place(const struct known *of, int64_t at, int64_t copies)
 {
-	if (!of->is_listed || copies > BYTES || (copies > 0 && next.size + copies * of->size > BYTES))
+	if (!of->is_listed || copies > BYTES ||
+	    (copies > 0 && next.size + copies * of->size > BYTES))
 		next.is_listed = false;
 	for (int64_t i = 0; next.is_listed && i < copies; i++)
 		for (int64_t j = 0; j < of->size; j++)
@@ -98,9 +104,10 @@ static int make_array(struct input *in, const struct known *of, bool is_darray)
 	for (int64_t i = 0; next.is_listed && i < sizes[0] * sizes[1]; i++) {
 		int64_t y = i / sizes[1], x = i % sizes[1];
 
-		if (is_darray ? y / blocks[0] % third[0] * third[1] + x / blocks[1] % third[1] == rank
-			      : y >= third[0] && y < third[0] + blocks[0] && x >= third[1] &&
-					x < third[1] + blocks[1])
+		if (is_darray
+			    ? y / blocks[0] % third[0] * third[1] + x / blocks[1] % third[1] == rank
+			    : y >= third[0] && y < third[0] + blocks[0] && x >= third[1] &&
+				      x < third[1] + blocks[1])
 			place(of, product(i, extent(of)), 1);
 	}
 	return r;
