@@ -95,6 +95,7 @@ TEST(a_list_that_spells_an_array_becomes_loops)
 {
 	expect_either_way(subarray(3, N(9, 8, 7), N(5, 4, 3), N(1, 2, 3), C, F64), "5x 4x 24");
 	expect_either_way(hvector(6, 1, 4, vector(7, 1, -6, I32)), "6x 7x 4");
+	expect_either_way(gather(50, 1, 20, vector(7, 1, 3, I32)), "list50(loop7(4))");
 	/* Each row's end touches the next row. */
 	expect_either_way(contiguous(20, vector(3, 1, 2, I32)), "20x 3x 4");
 	expect_either_way(darray(0, 1, N(602), N(3), N(2), C, I32), "mixed2(loop100(12), 8)");
