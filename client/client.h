@@ -43,7 +43,8 @@ struct gpudx_queue {
 	Gpudx__V1__OpenQueue request;
 	char url[URL_ROOM];
 	uint64_t first_id, from_first_id;
-	size_t own_why; /* how much of `why` is the library's */
+	const char *data; /* "staged" or "direct" */
+	size_t own_why;   /* how much of `why` is the library's */
 	char why[640];
 	struct gpu_ring gpu;
 	struct rma *rma; /* NULL for a packet queue */
@@ -104,6 +105,9 @@ void queue_drain(struct gpudx_queue *tx);
 
 /* The same for the operations of an RMA queue. */
 void rma_drain(struct gpudx_queue *q);
+
+/* Takes the daemon's word on the path. `data` must last. */
+void queue_note_path(struct gpudx_queue *q, const char *data, const char *why);
 
 /* Asks the daemon how the queue is doing. */
 int queue_ask(struct gpudx_queue *q, Gpudx__V1__Reply **ret);

@@ -109,6 +109,13 @@ static void let_go(struct gpudx_queue *q)
 	reply_free(&q->opened);
 }
 
+void queue_note_path(struct gpudx_queue *q, const char *data, const char *why)
+{
+	q->data = data;
+	snprintf(q->why + q->own_why, sizeof(q->why) - q->own_why, "%s%s",
+		 q->own_why && *why ? "; " : "", why);
+}
+
 static int request_queue(struct gpudx_queue *q)
 {
 	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
@@ -134,8 +141,7 @@ static int request_queue(struct gpudx_queue *q)
 	}
 	if (*q->url)
 		snprintf(q->url, sizeof(q->url), "%s", facts(q)->url);
-	snprintf(q->why + q->own_why, sizeof(q->why) - q->own_why, "%s%s",
-		 q->own_why && *facts(q)->why ? "; " : "", facts(q)->why);
+	queue_note_path(q, facts(q)->data, facts(q)->why);
 	return 0;
 }
 
@@ -396,7 +402,6 @@ static void describe_remote(const Gpudx__V1__Queue *f, struct gpudx_queue_info *
 		memcpy(info->local.ip, f->local_ip.data, f->local_ip.len);
 	info->url = f->url;
 	info->driver = f->driver;
-	info->data = f->data;
 	info->doorbell = f->doorbell;
 }
 
@@ -404,6 +409,7 @@ int gpudx_queue_get_info(const struct gpudx_queue *q, struct gpudx_queue_info *i
 {
 	struct gpudx_queue_info known = { .memory =
 						  q->on_gpu ? GPUDX_MEMORY_GPU : GPUDX_MEMORY_HOST,
+					  .data = q->data,
 					  .why = q->why };
 
 	if (q->file)

@@ -144,6 +144,9 @@ int gpudx_rma_attach(struct gpudx_queue *q, struct gpudx_region *region, gpudx_p
 		return r;
 	if (rma_reach_region(q, reply->rma_result->place, region, last_error()) < 0)
 		return undo(q, reply->rma_result->place);
+	if (region->on_gpu)
+		queue_note_path(q, reply->rma_result->direct ? "direct" : "staged",
+				reply->rma_result->why);
 	*ret = reply->rma_result->place;
 	return 0;
 }

@@ -260,6 +260,11 @@ static void done(struct tenant *t)
 
 	c->rma->is_changing = false;
 	rma_charge(c->rma);
+	if (c->region) {
+		rma_note_path(c->rma);
+		c->result.direct = c->rma->queue->task.channel.direct;
+		c->result.why = c->rma->core.why;
+	}
 	if (t->job.reloads != t->daemon->reload_applied && !t->dropped)
 		queue_apply_policy(c->rma->queue);
 	if (t->job.result < 0)

@@ -82,6 +82,9 @@ void rma_charge(struct rma *rma);
 int rma_open(struct rma *rma, struct error *error);
 void rma_close(struct rma *rma, bool is_polite);
 
+/* Copies the driver's path to where reports read it. After rma_open(), on the control thread. */
+void rma_note_path(struct rma *rma);
+
 /* The bytes of the header and the channels. */
 uint64_t rma_shared_bytes(const struct rma *rma);
 

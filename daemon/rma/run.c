@@ -47,6 +47,14 @@ static int make_tables(struct rma *rma, struct error *error)
 	return core->proxy.channels ? 0 : fail(error, ENOMEM, "the daemon is out of memory");
 }
 
+void rma_note_path(struct rma *rma)
+{
+	struct channel *channel = &rma->queue->task.channel;
+
+	channel->direct = rma->core.is_direct || rma->core.maps_peers;
+	snprintf(channel->why, sizeof(channel->why), "%s", rma->core.why);
+}
+
 int rma_open(struct rma *rma, struct error *error)
 {
 	struct queue *q = rma->queue;
@@ -56,6 +64,7 @@ int rma_open(struct rma *rma, struct error *error)
 	int r = make_tables(rma, error);
 
 	core->id = q->id;
+	core->must_be_direct = q->require_direct;
 	core->proxy.header = header;
 	channel->ring.shared.header = q->memory;
 	channel->ring.bell = q->bell;
@@ -74,8 +83,7 @@ int rma_open(struct rma *rma, struct error *error)
 	channel->state = rma;
 	channel->poll = rma_poll;
 	channel->fd = core->fd;
-	channel->direct = core->is_direct || core->maps_peers;
-	snprintf(channel->why, sizeof(channel->why), "%s", core->why);
+	rma_note_path(rma);
 	core->proxy.has_payloads = q->task.silent && !channel->direct;
 	channel->ring.geometry.data_bytes = rma_shared_bytes(rma);
 	r = shm_populate(header, rma_shared_bytes(rma), error);

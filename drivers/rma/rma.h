@@ -62,8 +62,9 @@ struct rma_queue {
 	struct rma_peer *peers;
 	uint32_t peer_count; /* none at or past this is in use */
 	struct stager *stager;
+	bool must_be_direct; /* attach() refuses what it would have to stage */
 
-	/* open() fills in the rest. */
+	/* open() fills in the rest, and attach() may revise `is_direct` and `why`. */
 	void *state;
 	/*
 	 * Readable, to edge-triggered epoll, when a peer has made work; or -1. Either way the
