@@ -40,6 +40,7 @@ drivers = declare_dependency(
 # `const struct driver NAME_driver`. It is left out if a dependency was not found.
 plugins = {}
 subdir('fabric')
+subdir('verbs')
 
 foreach name, plugin : plugins
   is_found = true

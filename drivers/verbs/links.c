@@ -1,0 +1,290 @@
+#include <sys/random.h>
+
+#include <gpudx/sync.h>
+
+#include "common/address.h"
+#include "drivers/verbs/rc.h"
+
+#define RETRIES 6         /* Soft-RoCE takes 7 to mean for ever */
+#define RETRY_FOREVER 7   /* for a receive buffer: the relay knows when to give up */
+#define WAIT_FOR_BUFFER 7 /* 0.12 ms */
+#define MOST_READS 128
+#define FLUSH_NS GPUDX_SECOND /* a device that takes longer to flush a QP has failed */
+
+static int create_qp(struct rc_queue *rc, struct link *link, struct error *error)
+{
+	struct ibv_qp_attr start = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = rc->port.pkey_index,
+		.port_num = (uint8_t)rc->port.gid.port_num,
+		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+				   (rc_has_atomics(rc) ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+	};
+
+	/* No query tells how much a device takes inline. */
+	for (uint32_t wanted = GPUDX_SLOT_PAYLOAD;; wanted = wanted > 32 ? wanted / 2 : 0) {
+		struct ibv_qp_init_attr shape = {
+			.send_cq = rc->cq,
+			.recv_cq = rc->cq,
+			.srq = rc->srq,
+			.cap = { .max_send_wr = LINK_WORKS,
+				 .max_send_sge = rc->transport.tail_bytes ? 2 : 1,
+				 .max_inline_data = wanted },
+			.qp_type = IBV_QPT_RC,
+		};
+
+		link->qp = ibv_create_qp(rc->port.pd, &shape);
+		link->inline_bytes = shape.cap.max_inline_data;
+		if (link->qp)
+			break;
+		if (wanted == 0)
+			return fail_errno(error, "%s gives no further reliable connection",
+					  verbs_port_name(&rc->port));
+	}
+	errno = ibv_modify_qp(link->qp, &start,
+			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+	if (errno == 0)
+		return 0;
+	error_set_errno(error, "%s cannot start a connection with pkey_index %u",
+			verbs_port_name(&rc->port), rc->port.pkey_index);
+	ibv_destroy_qp(link->qp);
+	return error_result(error);
+}
+
+int link_offer(struct rma_queue *q, uint32_t peer, struct error *error)
+{
+	struct rc_queue *rc = q->state;
+	struct rma_contact *ours = &q->peers[peer].ours;
+	struct verbs_contact contact = {
+		.lid = htole16(rc->port.link.lid),
+		.gid_type = (uint8_t)rc->port.gid.gid_type,
+		.mtu = (uint8_t)rc->port.link.active_mtu,
+		.reads = (uint8_t)MIN(rc->port.limits.max_qp_rd_atom, MOST_READS),
+		.flags = CONTACT_RELAYS,
+	};
+	struct link *link;
+
+	if (getrandom(&contact.psn, sizeof(contact.psn), 0) < 0)
+		return fail_errno(error, "getrandom");
+	link = calloc(1, sizeof(*link));
+	if (!link)
+		return fail(error, ENOMEM, "the daemon is out of memory");
+	if (create_qp(rc, link, error) < 0) {
+		free(link);
+		return error_result(error);
+	}
+	link->peer = peer;
+	list_init(&link->in_holders);
+	list_init(&link->exports);
+	q->peers[peer].state = link;
+
+	contact.psn &= htole32(PSN_MASK);
+	contact.qp_number = htole32(link->qp->qp_num);
+	memcpy(ours->bytes, &contact, sizeof(contact));
+	ours->host = (struct gpudx_address){ .port = ROCE_PORT };
+	memcpy(ours->host.ip, rc->port.gid.gid.raw, sizeof(ours->host.ip));
+	return 0;
+}
+
+static struct verbs_contact read_contact(const struct rma_contact *from)
+{
+	struct verbs_contact c;
+
+	memcpy(&c, from->bytes, sizeof(c));
+	c.qp_number = le32toh(c.qp_number);
+	c.psn = le32toh(c.psn);
+	c.lid = le16toh(c.lid);
+	return c;
+}
+
+static int check_contact(const struct rc_queue *rc, const struct rma_peer *p,
+			 const struct verbs_contact *c, struct error *error)
+{
+	static const char *const kinds[] = {
+		[IBV_GID_TYPE_IB] = "InfiniBand",
+		[IBV_GID_TYPE_ROCE_V1] = "RoCE v1",
+		[IBV_GID_TYPE_ROCE_V2] = "RoCE v2",
+	};
+	const struct gpudx_address *host = &p->theirs.host;
+	bool has_lid = c->lid != 0 && c->lid < 0xc000;
+
+	/* QPs 0 and 1 manage the fabric, and the last stands for multicast. */
+	if (c->qp_number < 2 || c->qp_number >= 0xffffff || c->psn > PSN_MASK ||
+	    c->gid_type >= ARRAY_SIZE(kinds) || c->mtu < IBV_MTU_256 || c->mtu > IBV_MTU_4096 ||
+	    c->reads == 0 || (c->gid_type == IBV_GID_TYPE_IB && !has_lid) ||
+	    host->port != ROCE_PORT || address_is_any(host) || address_is_multicast(host))
+		return fail(error, EINVAL, "the address names no RDMA connection");
+	if (c->gid_type != rc->port.gid.gid_type)
+		return fail(error, EINVAL, "the peer uses %s, and this device %s",
+			    kinds[c->gid_type], kinds[rc->port.gid.gid_type]);
+	if (address_is_v4(host) != address_is_v4(&p->ours.host))
+		return fail(error, EINVAL,
+			    "one side's GID is IPv4 and the other's IPv6: set gid_index");
+	return 0;
+}
+
+/* A try lasts 4.096 us times 2 to this. All of them take between a quarter and half the timeout. */
+static uint8_t try_exponent(uint64_t timeout_ns)
+{
+	uint8_t exponent = 8;
+
+	while (exponent < 31 &&
+	       (UINT64_C(4096) << (exponent + 1)) * (RETRIES + 1) <= timeout_ns / 2)
+		exponent++;
+	return exponent;
+}
+
+static int bring_up(const struct rc_queue *rc, struct link *link, const struct rma_peer *p,
+		    const struct verbs_contact *theirs)
+{
+	const struct verbs_port *port = &rc->port;
+	struct verbs_contact ours = read_contact(&p->ours);
+	struct ibv_qp_attr a = {
+		.qp_state = IBV_QPS_RTR,
+		.path_mtu = MIN(ours.mtu, theirs->mtu),
+		.dest_qp_num = theirs->qp_number,
+		.rq_psn = theirs->psn,
+		.max_dest_rd_atomic = ours.reads,
+		.min_rnr_timer = WAIT_FOR_BUFFER,
+		/* Global on InfiniBand too, so that a forged LID reaches no other GID. */
+		.ah_attr = { .is_global = 1,
+			     .grh = { .sgid_index = (uint8_t)port->gid.gid_index,
+				      .hop_limit = 64,
+				      .traffic_class = port->traffic_class },
+			     .dlid = verbs_port_is_roce(port) ? 0 : theirs->lid,
+			     .sl = port->service_level,
+			     .port_num = (uint8_t)port->gid.port_num },
+		.sq_psn = ours.psn,
+		.timeout = try_exponent(rc->q->peer_timeout_ns),
+		.retry_cnt = RETRIES,
+		.rnr_retry = RETRY_FOREVER,
+		.max_rd_atomic = (uint8_t)MIN(port->limits.max_qp_init_rd_atom, theirs->reads),
+	};
+	int r;
+
+	memcpy(a.ah_attr.grh.dgid.raw, p->theirs.host.ip, sizeof(a.ah_attr.grh.dgid.raw));
+	r = ibv_modify_qp(link->qp, &a,
+			  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+				  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+	if (r)
+		return r;
+	a.qp_state = IBV_QPS_RTS;
+	return ibv_modify_qp(link->qp, &a,
+			     IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+				     IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+int link_connect(struct rma_queue *q, uint32_t peer, struct error *error)
+{
+	struct rc_queue *rc = q->state;
+	const struct rma_peer *p = &q->peers[peer];
+	struct verbs_contact theirs = read_contact(&p->theirs);
+	struct link *link = p->state;
+	char text[ADDRESS_TEXT_ROOM];
+	int r = check_contact(rc, p, &theirs, error);
+
+	if (r)
+		return r;
+	r = bring_up(rc, link, p, &theirs);
+	/* On RoCE, the kernel has just looked for the peer's Ethernet address. */
+	if (r)
+		return fail(error, r == ETIMEDOUT || r == ENETUNREACH ? EHOSTUNREACH : r,
+			    "%s cannot connect to %s: %s", verbs_port_name(&rc->port),
+			    address_format(&p->theirs.host, text), strerror(r));
+	if (theirs.flags & CONTACT_RELAYS) {
+		r = relay_connect(rc->relay, peer, error);
+		link->relays = r == 0;
+	}
+	return r;
+}
+
+void link_stop(struct rc_queue *rc, struct link *link, enum rma_fault why)
+{
+	struct ibv_qp_attr stop = { .qp_state = IBV_QPS_ERR };
+
+	if (link->end)
+		return;
+	link->end = why;
+	link->quiet_ns = 0;
+	works_ring(rc);
+	ibv_modify_qp(link->qp, &stop, IBV_QP_STATE);
+}
+
+void link_break(struct rc_queue *rc, struct link *link, enum rma_fault why)
+{
+	if (link->end)
+		return;
+	link_stop(rc, link, why);
+	/* A silent peer may have said goodbye, which the relay knows. */
+	if (!link->relays || why != FAULT_UNREACHABLE)
+		proxy_fault(&rc->q->proxy, why, link->peer);
+	if (link->relays)
+		relay_lost(rc->relay, link->peer);
+}
+
+void link_disconnect(struct rma_queue *q, uint32_t peer, bool is_polite)
+{
+	struct rc_queue *rc = q->state;
+	struct link *link = link_of(rc, peer);
+	uint64_t deadline;
+
+	if (!link)
+		return;
+	rc_drop_held(rc, link);
+	if (link->relays)
+		relay_disconnect(rc->relay, peer, is_polite);
+	link_stop(rc, link, FAULT_GONE);
+	for (deadline = gpudx_now() + FLUSH_NS; link->works && rc_wait(rc, deadline);)
+		;
+	/* Destroying a QP may discard its completions, and with them receive buffers. */
+	for (unsigned i = 0; i < RECEIVES && works_reap(rc); i++)
+		;
+	windows_unbind(link);
+	ibv_destroy_qp(link->qp);
+	works_forsake(rc, link);
+	q->peers[peer].state = NULL;
+	free(link);
+}
+
+/*
+ * A peer without a relay gets an empty write when the link has been quiet, which its NIC answers
+ * whatever the key. The deadline is ours, since NICs round their own timeouts up to seconds.
+ */
+static void watch(struct rc_queue *rc, struct link *link)
+{
+	uint64_t timeout = rc->q->peer_timeout_ns;
+	struct work *probe;
+
+	if (link->works) {
+		if (link->quiet_ns > timeout / 8 * 7)
+			link_break(rc, link, FAULT_UNREACHABLE);
+	} else if (link->quiet_ns > timeout / 4) {
+		link->quiet_ns = timeout / 4;
+		if (!has_room(rc, link, false))
+			return;
+		probe = work_start(rc, link, IBV_WR_RDMA_WRITE, 0);
+		probe->request.wr.rdma.remote_addr = probe->request.wr.rdma.rkey = 0;
+	}
+}
+
+void links_watch(struct rc_queue *rc, uint64_t now)
+{
+	uint64_t period = MIN(rc->q->peer_timeout_ns / 16, FLUSH_NS / 8);
+	/* A long pause of ours says nothing of the peers. */
+	uint64_t passed = MIN(now - rc->watched_at, 2 * period);
+
+	if (passed < period)
+		return;
+	rc->watched_at = now;
+	for (uint32_t peer = 0; peer < rc->q->peer_count; peer++) {
+		struct link *link = link_of(rc, peer);
+
+		if (!link || !(link->end || link->is_watched))
+			continue;
+		link->quiet_ns += passed;
+		if (!link->end)
+			watch(rc, link);
+		else if (link->quiet_ns > FLUSH_NS)
+			works_forsake(rc, link);
+	}
+}
