@@ -9,3 +9,5 @@ foreach name : ['control', 'control_gpu', 'fabric']
     kwargs: test_install,
   )
 endforeach
+
+subdir('verbs')

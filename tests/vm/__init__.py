@@ -9,5 +9,6 @@ The guest has Debian's kernel and this host's /usr. What it writes there, and an
 
 from .guest import Guest, GuestError
 from .image import why_no_vm
+from .rdma import CUT_LINK, MEND_LINK, add_soft_roce
 
-__all__ = ["Guest", "GuestError", "why_no_vm"]
+__all__ = ["CUT_LINK", "MEND_LINK", "Guest", "GuestError", "add_soft_roce", "why_no_vm"]

@@ -1,0 +1,97 @@
+"""The verbs driver on Soft-RoCE. One boot serves all the tests."""
+
+import contextlib
+import shutil
+
+import pytest
+from vm import Guest, add_soft_roce, why_no_vm
+
+pytestmark = [pytest.mark.compiler, pytest.mark.timeout(900)]
+TESTS = "/usr/local/libexec/gpudx-tests"
+PROGRAMS = ["verbs-paths", "verbs-plain", "nic-model.so", "cuda-model/libcuda.so.1"]
+LIBRARIES = f"LD_LIBRARY_PATH=/usr/local/lib:{TESTS}/cuda-model"
+MODELLED = """
+[device a]
+driver = verbs
+interface = wire0
+[device b]
+driver = verbs
+rdma_device = rxe1
+[device absent]
+driver = verbs
+rdma_device = mlx5_9
+[device no-gid]
+driver = verbs
+gid_index = 200
+[user root]
+devices = a, b, absent, no-gid
+destinations = 192.0.2.0/30
+"""
+
+
+@pytest.fixture(scope="module")
+def guest(prefix):
+    if why_no_vm():
+        pytest.skip(why_no_vm())
+    files = ["bin/gpudxd", "lib/libgpudx.so.0", "lib/gpudx/verbs.so"]
+    with Guest() as booted:
+        for name in files + [f"libexec/gpudx-tests/{program}" for program in PROGRAMS]:
+            copy = booted.share / "local" / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(prefix / name, copy)
+        booted.run("cp -r local /usr")
+        add_soft_roce(booted)
+        yield booted
+
+
+@contextlib.contextmanager
+def daemon(guest, name, config, environment):
+    """Its socket is /run/NAME. It must exit 0."""
+    (guest.share / f"{name}.conf").write_text(config)
+    guest.run(
+        f"""
+        rm -f /run/{name} /run/{name}.status
+        (
+            {environment} /usr/local/bin/gpudxd --socket /run/{name} --config {name}.conf &
+            echo $! >/run/{name}.pid
+            wait $! && echo 0 >/run/{name}.status || echo $? >/run/{name}.status
+        ) &>/run/{name}.log &
+        until [[ -S /run/{name} || -e /run/{name}.status ]]; do sleep 0.1; done
+        """
+    )
+    try:
+        yield
+    finally:
+        status, log = guest.run(
+            f"""
+            [[ -e /run/{name}.status ]] || kill $(</run/{name}.pid)
+            until [[ -s /run/{name}.status ]]; do sleep 0.1; done
+            cat /run/{name}.status /run/{name}.log
+            """
+        ).stdout.split("\n", 1)
+        print(log)
+    assert status == "0"
+
+
+def passes(guest, command):
+    result = guest.run(f"{command} 2>&1", check=False, timeout=600)
+    print(result.stdout)
+    return result.returncode == 0 and "[  PASSED  ]" in result.stdout
+
+
+@pytest.fixture(scope="module")
+def modelled(guest):
+    """The environment for tenants of a daemon that has the NIC's model."""
+    model = "GPUDX_NIC_MODEL=/run/nic"
+    with daemon(
+        guest, "modelled", MODELLED, f"{model} {LIBRARIES} LD_PRELOAD={TESTS}/nic-model.so"
+    ):
+        yield f"{model} {LIBRARIES} GPUDX_SOCKET=/run/modelled"
+
+
+def test_against_plain_verbs(guest, modelled):
+    assert passes(guest, f"{modelled} {TESTS}/verbs-plain")
+
+
+def test_paths_and_their_order(guest, modelled):
+    assert passes(guest, f"{modelled} {TESTS}/verbs-paths")

@@ -1,0 +1,12 @@
+if verbs.found()
+  rig = files('rig.c')
+  executable('verbs-paths', 'test_paths.c', rig, dependencies: harness, kwargs: test_install)
+  executable(
+    'verbs-plain',
+    'plain.c',
+    'test_plain.c',
+    rig,
+    dependencies: [harness, verbs, dependency('zlib')],
+    kwargs: test_install,
+  )
+endif
