@@ -9,6 +9,7 @@ executable(
   'doctor/pci.c',
   'doctor/peers.c',
   'doctor/probe.c',
+  'doctor/rdma.c',
   'evict.c',
   'fetch.c',
   'main.c',

@@ -5,15 +5,15 @@
 #include "ctl/fetch.h"
 #include "ctl/table.h"
 
-static json_t *drops_of(const Gpudx__V1__Queue *q)
+static json_t *by_cause(Gpudx__V1__Drops *const *list, size_t count)
 {
 	json_auto_t *drops = json_object();
 
-	for (size_t i = 0; i < q->n_drops; i++) {
-		json_auto_t *cause = printable(q->drops[i]->cause);
+	for (size_t i = 0; i < count; i++) {
+		json_auto_t *cause = printable(list[i]->cause);
 
-		if (json_object_set_new(drops, json_string_value(cause),
-					number(q->drops[i]->packets)) < 0)
+		if (json_object_set_new(drops, json_string_value(cause), number(list[i]->packets)) <
+		    0)
 			return NULL;
 	}
 	return json_incref(drops);
@@ -26,9 +26,20 @@ static json_t *ending_of(const Gpudx__V1__Error *ended)
 	return OBJECT({ "errno", number(ended->code) }, { "message", printable(ended->message) });
 }
 
+static json_t *rma_of(const Gpudx__V1__RmaFacts *rma)
+{
+	if (!rma)
+		return json_null();
+	return OBJECT({ "channels", number(rma->channels) }, { "peers", number(rma->peers) },
+		      { "handles", number(rma->handles) }, { "fault", ending_of(rma->fault) },
+		      { "faults", by_cause(rma->faults, rma->n_faults) });
+}
+
 static json_t *row_of(const Gpudx__V1__Queue *q)
 {
-	const char *direction = q->direction == GPUDX__V1__DIRECTION__RX ? "rx" : "tx";
+	const char *direction = q->rma                                     ? "rma"
+				: q->direction == GPUDX__V1__DIRECTION__RX ? "rx"
+									   : "tx";
 	const char *memory = q->memory == GPUDX__V1__MEMORY__GPU ? "gpu" : "host";
 	uint64_t dropped = 0;
 
@@ -44,7 +55,8 @@ static json_t *row_of(const Gpudx__V1__Queue *q)
 		      { "ring_bytes", number(q->ring_bytes) },
 		      { "burst_bytes", number(q->burst_bytes) }, { "packets", number(q->packets) },
 		      { "bytes", number(q->bytes) }, { "dropped", number(dropped) },
-		      { "drops", drops_of(q) }, { "ended", ending_of(q->ended) });
+		      { "drops", by_cause(q->drops, q->n_drops) }, { "ended", ending_of(q->ended) },
+		      { "rma", rma_of(q->rma) });
 }
 
 static int fetch_page(struct rpc *rpc, Gpudx__V1__Page *page, json_t *rows, struct error *error)
@@ -79,8 +91,13 @@ static void write_path(char cell[CELL_ROOM], const json_t *row)
 
 static void write_slots(char cell[CELL_ROOM], const json_t *row)
 {
+	const json_t *rma = json_object_get(row, "rma");
+
 	if (json_is_object(json_object_get(row, "ended")))
 		snprintf(cell, CELL_ROOM, "ended");
+	else if (json_is_object(rma))
+		snprintf(cell, CELL_ROOM, "%lld peer%s", number_at(rma, "peers"),
+			 number_at(rma, "peers") == 1 ? "" : "s");
 	else
 		snprintf(cell, CELL_ROOM, "%lld/%lld", number_at(row, "slots_used"),
 			 number_at(row, "slots"));
@@ -144,6 +161,9 @@ static void print(json_t *result)
 		why = text_at(json_object_get(row, "ended"), "message");
 		if (why)
 			printf("Queue %lld ended: %s\n", number_at(row, "id"), why);
+		why = text_at(json_object_get(json_object_get(row, "rma"), "fault"), "message");
+		if (why)
+			printf("Queue %lld has a fault: %s\n", number_at(row, "id"), why);
 	}
 }
 

@@ -166,6 +166,7 @@ int rates_between(const struct sample *before, const struct sample *now, json_t 
 				  { "interval_s", comparable ? json_real(seconds) : json_null() },
 				  { "rx", comparable ? total_of(rows, "rx") : json_null() },
 				  { "tx", comparable ? total_of(rows, "tx") : json_null() },
+				  { "rma", comparable ? total_of(rows, "rma") : json_null() },
 				  { "workers", workers_of(before, now, comparable) },
 				  { "queues", json_incref(rows) }),
 			   error);

@@ -18,6 +18,8 @@ static void write_ring(char cell[CELL_ROOM], const json_t *row)
 {
 	if (json_is_object(json_object_get(row, "ended")))
 		snprintf(cell, CELL_ROOM, "ended");
+	else if (strcmp(text_at(row, "direction"), "rma") == 0)
+		snprintf(cell, CELL_ROOM, "-");
 	else
 		snprintf(cell, CELL_ROOM, "%.0f%%", 100 * real_at(row, "fill"));
 }
@@ -113,6 +115,17 @@ static json_t *sorted(const json_t *rows)
 	return result;
 }
 
+static bool has_rma(const json_t *rows)
+{
+	json_t *row;
+	size_t i;
+
+	json_array_foreach(rows, i, row)
+		if (strcmp(text_at(row, "direction"), "rma") == 0)
+			return true;
+	return false;
+}
+
 static void print_frame(FILE *out, const json_t *frame)
 {
 	/* A narrow window cuts from the right, so what a tenant can make long comes last. */
@@ -145,6 +158,8 @@ static void print_frame(FILE *out, const json_t *frame)
 		json_array_size(queues));
 	print_total(out, frame, "rx");
 	print_total(out, frame, "tx");
+	if (has_rma(queues))
+		print_total(out, frame, "rma");
 	print_workers(out, json_object_get(frame, "workers"));
 	fputc('\n', out);
 	table_write(out, columns, queues);

@@ -72,6 +72,7 @@ static int examine(const struct invocation *call, struct error *error)
 	check_nvidia(&d, &pci);
 	check_links(&d, &pci);
 	check_peers(&d, &pci);
+	check_rdma(&d);
 	check_host(&d, &pci);
 	free(pci.cards);
 

@@ -362,3 +362,18 @@ def test_it_changes_nothing(host, cuda):
     before = state()
     examine(host, **cuda)
     assert state() == before
+
+
+def test_rdma_ports(host):
+    for port, state in enumerate(["4: ACTIVE", "2: INIT", "1: DOWN"], 1):
+        folder = f"sys/class/infiniband/mlx5_0/ports/{port}"
+        host.write(f"{folder}/state", state)
+        host.write(f"{folder}/link_layer", "InfiniBand")
+        host.write(f"{folder}/rate", "400 Gb/sec (4X NDR)")
+    lines = said(host, "rdma")
+    expect(lines, "ok", "mlx5_0 port 1: InfiniBand at 400 Gb/sec")
+    expect(lines, "warning", "port 2", "subnet manager")
+    expect(lines, "note", "port 3", "not active")
+    expect(lines, "warning", "modprobe ib_uverbs")
+    host.write("dev/infiniband/uverbs0", "")
+    assert said(host, "rdma") == lines[:3]
