@@ -352,6 +352,9 @@ static void on_attach(struct worker *w, const struct order *order)
 	task->batch = 8;
 	if (!task->ended)
 		activate(w, task);
+	/* It comes back after each control call, and should not spin for each. */
+	if (task->serves_peers)
+		task->last_work = 0;
 }
 
 void worker_attach(struct worker *w, struct task *task)

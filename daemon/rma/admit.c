@@ -10,8 +10,8 @@
 #define MAX_BYTES (2 * GiB)
 #define DEFAULT_TIMEOUT_MS 5000
 #define MIN_TIMEOUT_MS 10
-#define MAX_TIMEOUT_MS (3600 * 1000)
-#define PAGE (64 * KiB) /* the largest that a host has */
+#define MAX_TIMEOUT_MS 20000 /* a drop may wait so long, and its caller waits 30 s */
+#define PAGE (64 * KiB)      /* the largest that a host has */
 #define GPU_STATE_BYTES (2 * MiB)
 #define TYPICAL_OPERATION (64 * KiB) /* sizes the batches of a paced queue */
 
