@@ -51,7 +51,7 @@ static void choose_queue(struct input *in, const struct ids *latest, Gpudx__V1__
 {
 	uint32_t flags = below(in, 256), rare = below(in, 32);
 
-	q->direction = rare == 1 ? 2 : flags & 1;
+	q->direction = rare == 1 ? 3 : flags & 1;
 	q->memory = rare == 2 ? 2 : flags >> 1 & 1;
 	q->from = flags & 4 ? latest->queue - (flags >> 3 & 1) : 0;
 	q->ring_version = rare == 3 ? 2 : 1;
@@ -59,12 +59,64 @@ static void choose_queue(struct input *in, const struct ids *latest, Gpudx__V1__
 	q->busy_poll = rare == 5;
 	q->ring_bytes = 256 * KiB;
 	choose_url(in, q->url);
+	if (rare >= 20) {
+		q->direction = GPUDX__V1__DIRECTION__RMA;
+		q->memory = rare == 20;
+		q->from = rare == 21 ? q->from : 0;
+		if (rare != 22)
+			snprintf(q->url, TEXT_ROOM, "rma://%s", rare == 23 ? "near" : "");
+	}
 	if (flags >> 6 != 3)
 		return;
+	q->channels = (uint32_t)choose_number(in);
+	q->peer_timeout_ms = (uint32_t)choose_number(in);
 	q->slots = (uint32_t)choose_number(in);
 	q->max_packet = (uint32_t)choose_number(in);
 	q->ring_bytes = choose_number(in);
 	q->near_cpu = (uint32_t)choose_number(in);
+}
+
+static void choose_call(struct input *in, const struct ids *latest, Gpudx__V1__RmaCall *call)
+{
+	call->queue = below(in, 8) < 7 ? latest->rma_queue : latest->queue;
+	call->kind = below(in, 11);
+	call->peer = (uint32_t)choose_number(in);
+	call->place = latest->places[below(in, ARRAY_SIZE(latest->places))] + choose_number(in);
+	call->region = latest->region - below(in, 2);
+	call->size = 1 + choose_number(in);
+	call->rights = 8 - below(in, 9);
+	call->blob = (ProtobufCBinaryData){ sizeof(struct gpudx_blob) - (below(in, 16) == 15),
+					    (uint8_t *)&latest->blobs[below(in, 2)] };
+}
+
+/* Chance would seldom get so far. */
+static size_t set_up(const struct ids *latest, uint8_t *message)
+{
+	static const Gpudx__V1__RmaCall__Kind kinds[SET_UP_STEPS] = {
+		[1] = GPUDX__V1__RMA_CALL__KIND__OFFER, GPUDX__V1__RMA_CALL__KIND__CONNECT,
+		GPUDX__V1__RMA_CALL__KIND__ATTACH,      GPUDX__V1__RMA_CALL__KIND__EXPORT,
+		GPUDX__V1__RMA_CALL__KIND__IMPORT,      GPUDX__V1__RMA_CALL__KIND__MAPPED,
+	};
+	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
+	Gpudx__V1__CreateRegion region = GPUDX__V1__CREATE_REGION__INIT;
+	Gpudx__V1__RmaCall call = GPUDX__V1__RMA_CALL__INIT;
+
+	call.queue = latest->rma_queue;
+	call.kind = kinds[latest->set_up];
+	call.place = latest->places[0];
+	call.region = latest->region;
+	call.size = region.size = 100;
+	call.rights = GPUDX_RMA_ALL;
+	call.blob = (ProtobufCBinaryData){ sizeof(struct gpudx_blob), (uint8_t *)latest->blobs };
+	request.serial = 1;
+	if (latest->set_up) {
+		request.kind_case = GPUDX__V1__REQUEST__KIND_RMA_CALL;
+		request.rma_call = &call;
+	} else {
+		request.kind_case = GPUDX__V1__REQUEST__KIND_CREATE_REGION;
+		request.create_region = &region;
+	}
+	return gpudx__v1__request__pack(&request, message);
 }
 
 static size_t choose_whole(struct input *in, const struct ids *latest, uint8_t *message)
@@ -76,12 +128,19 @@ static size_t choose_whole(struct input *in, const struct ids *latest, uint8_t *
 	Gpudx__V1__Empty empty = GPUDX__V1__EMPTY__INIT;
 	Gpudx__V1__Page page = GPUDX__V1__PAGE__INIT;
 	Gpudx__V1__Id id = GPUDX__V1__ID__INIT;
-	uint32_t kind = below(in, 16);
+	Gpudx__V1__RmaCall call = GPUDX__V1__RMA_CALL__INIT;
+	uint32_t kind = below(in, 24);
 	char text[TEXT_ROOM] = "";
 
 	request.serial = 1 + below(in, 256);
 	request.kind_case = kind >= 2 && kind <= 13 ? kind : GPUDX__V1__REQUEST__KIND_OPEN_QUEUE;
+	if (kind >= 17)
+		request.kind_case = GPUDX__V1__REQUEST__KIND_RMA_CALL;
 	switch (request.kind_case) {
+	case GPUDX__V1__REQUEST__KIND_RMA_CALL:
+		choose_call(in, latest, &call);
+		request.rma_call = &call;
+		break;
 	case GPUDX__V1__REQUEST__KIND_HELLO:
 		hello.name = (ProtobufCBinaryData){ choose_text(in, text), (uint8_t *)text };
 		request.hello = &hello;
@@ -126,6 +185,8 @@ size_t choose_request(struct input *in, const struct ids *latest, uint8_t messag
 	uint32_t how = below(in, 16), at;
 	size_t size;
 
+	if (latest->set_up < latest->set_up_end)
+		return set_up(latest, message);
 	if (how == 15) {
 		size = 1 + below(in, 64);
 		take_bytes(in, message, size);

@@ -16,12 +16,15 @@
 #define CLIENTS 4
 #define MAX_STEPS 40
 #define DEADLINE_MS 30000
+#define PEER_BYTES 4096
+#define HANDLE_BYTES 256
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 
 struct holding {
 	uint64_t id, bytes; /* 0 once it is given back */
 	bool queue;
+	uint64_t rma_bytes; /* of an RMA queue with no peers or handles */
 };
 
 struct client {
@@ -195,6 +198,10 @@ static void check_outcome(struct client *c, const Gpudx__V1__Request *request, b
 	case GPUDX__V1__REQUEST__KIND_GET_QUEUE:
 		REQUIRE(granted == !!holding_of(c, true, request->get_queue->id));
 		break;
+	case GPUDX__V1__REQUEST__KIND_RMA_CALL:
+		h = holding_of(c, true, request->rma_call->queue);
+		REQUIRE(!granted || (h && h->rma_bytes));
+		break;
 	case GPUDX__V1__REQUEST__KIND_CLOSE_QUEUE:
 	case GPUDX__V1__REQUEST__KIND_DESTROY_REGION:
 		h = holding_of(c, request->kind_case == GPUDX__V1__REQUEST__KIND_CLOSE_QUEUE,
@@ -217,6 +224,35 @@ static void check_outcome(struct client *c, const Gpudx__V1__Request *request, b
 	}
 }
 
+static void count_peers_and_handles(struct client *c)
+{
+	for (struct holding *h = c->holdings; h < c->holdings + c->count; h++) {
+		autoreply Gpudx__V1__Reply *reply = NULL;
+
+		if (!h->id || !h->rma_bytes)
+			continue;
+		reply = ask(c, GPUDX__V1__REQUEST__KIND_GET_QUEUE, h->id);
+		REQUIRE(reply->kind_case == GPUDX__V1__REPLY__KIND_QUEUE && reply->queue->rma);
+		h->bytes = h->rma_bytes + (uint64_t)reply->queue->rma->peers * PEER_BYTES +
+			   (uint64_t)reply->queue->rma->handles * HANDLE_BYTES;
+	}
+	REQUIRE(totals_of(&c->uid).bytes <= QUOTA_BYTES);
+}
+
+static void remember(const Gpudx__V1__RmaResult *result)
+{
+	if (result->place) {
+		memmove(latest.places + 1, latest.places,
+			sizeof(latest.places) - sizeof(*latest.places));
+		latest.places[0] = result->place;
+	}
+	if (result->blob.len) {
+		REQUIRE(result->blob.len == sizeof(*latest.blobs));
+		latest.blobs[1] = latest.blobs[0];
+		memcpy(latest.blobs, result->blob.data, result->blob.len);
+	}
+}
+
 static void check_reply(struct client *c, const Gpudx__V1__Request *request)
 {
 	__attribute__((cleanup(wire_fds_close))) struct wire_fds fds = { 0 };
@@ -232,20 +268,33 @@ static void check_reply(struct client *c, const Gpudx__V1__Request *request)
 	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_WELCOME) {
 		REQUIRE(reply->welcome->id > latest.tenant);
 		c->tenant = latest.tenant = reply->welcome->id;
+	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_RMA_RESULT) {
+		remember(reply->rma_result);
+		expected_fds = reply->rma_result->map_bytes > 0;
+	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_OPENED_QUEUE &&
+		   reply->opened_queue->rma) {
+		uint64_t size = reply->opened_queue->rma->size;
+
+		latest.rma_queue = reply->opened_queue->queue->id;
+		latest.set_up = 0;
+		latest.set_up_end = SET_UP_STEPS - request->serial % 16 / 2;
+		hold(c, (struct holding){ latest.rma_queue, size, true, size }, fds.fd[0]);
+		expected_fds = 2;
 	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_OPENED_QUEUE) {
 		const Gpudx__V1__Queue *q = reply->opened_queue->queue;
 
 		REQUIRE(q->local_port >= FIRST_PORT && q->tenant == c->tenant);
-		hold(c, (struct holding){ q->id, reply->opened_queue->ring->size, true },
+		hold(c, (struct holding){ q->id, reply->opened_queue->ring->size, true, 0 },
 		     fds.fd[0]);
 		expected_fds = 2;
 	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_REGION) {
 		REQUIRE(reply->region->size >= request->create_region->size);
-		hold(c, (struct holding){ reply->region->id, reply->region->size, false },
+		hold(c, (struct holding){ reply->region->id, reply->region->size, false, 0 },
 		     fds.fd[0]);
 		expected_fds = 1;
 	}
 	REQUIRE(fds.count == expected_fds);
+	count_peers_and_handles(c);
 }
 
 static void join(struct client *c, struct input *in)
@@ -281,6 +330,8 @@ static void step(struct client *c, struct input *in)
 	Gpudx__V1__Request *request = gpudx__v1__request__unpack(NULL, size, message);
 	uint32_t then = below(in, 16);
 
+	if (latest.set_up < latest.set_up_end)
+		latest.set_up++;
 	REQUIRE(send(c->fd, message, size, MSG_NOSIGNAL) == (ssize_t)size);
 	if (!request)
 		expect_end(c, EPROTO);
@@ -310,9 +361,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	for (struct client *c = clients; c < clients + CLIENTS; c++)
 		*c = (struct client){ .fd = -1 };
-	for (unsigned steps = 0; in.left && steps < MAX_STEPS; steps++) {
-		struct client *c = &clients[below(&in, CLIENTS)];
+	latest.set_up_end = 0;
+	for (unsigned steps = 0, turn = 0; in.left && steps < MAX_STEPS; steps++) {
+		struct client *c;
 
+		if (latest.set_up >= latest.set_up_end)
+			turn = below(&in, CLIENTS);
+		c = &clients[turn];
 		if (c->fd < 0)
 			join(c, &in);
 		if (c->fd >= 0)

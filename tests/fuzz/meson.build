@@ -10,6 +10,7 @@ fuzz_server = {
   'c_args': '-fno-sanitize-coverage=trace-cmp',
 }
 fuzz_targets = {
+  'blob': {'tests': '../../daemon/rma/blob.c', 'uses': common},
   'capture': {'tests': file_reader, 'uses': [dataplane, pcap]},
   'chunked': fuzz_server,
   'config': {'uses': config},

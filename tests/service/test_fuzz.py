@@ -11,6 +11,7 @@ FUZZ = Path(__file__).parents[1] / "fuzz"
 
 # A second or two each.
 RUNS = {
+    "blob": 20_000,
     "capture": 1000,
     "chunked": 200,
     "config": 5000,
