@@ -1,6 +1,7 @@
 """The daemon's metrics, and the alerts, dashboard and manual that name them."""
 
 import contextlib
+import ctypes
 import functools
 import http.client
 import json
@@ -85,7 +86,9 @@ def test_promtool_finds_nothing_whatever_the_names(served, tenant):
 def test_the_manual_lists_every_metric_and_alert(served, tenant, share):
     if not MANUAL.exists():
         pytest.skip("a bundle has no manual")
-    tenant(served, b"t").listen()
+    one = tenant(served, b"t")
+    one.listen()
+    one.call("rma_open", one.handle, b"rma://", None, ctypes.byref(ctypes.c_void_p()))
     scrape, manual = Scrape(served.address), MANUAL.read_text()
     real = {}
     for name, kind in re.findall(r"^# TYPE (\w+) (\w+)$", scrape.text, re.M):

@@ -89,7 +89,7 @@ TEST(the_user_wins_then_groups_in_file_order_then_defaults)
 		    "1024-65535");
 	assert_says(policy_check_device(&p, "fast0", &e), EACCES,
 		    "the device fast0 is not allowed: t.conf:4: [group staff] has the default, "
-		    "devices = kernel");
+		    "devices = kernel, local");
 }
 
 TEST(only_a_user_section_limits_an_administrator)
