@@ -6,6 +6,13 @@ static bool fits(int64_t n)
 	return n >= -INT32_MAX && n <= INT32_MAX;
 }
 
+static struct axis axis_of(uint64_t count, int32_t stride, const int32_t *table, bool has_runs)
+{
+	struct divisor d = divisor_of((uint32_t)count);
+
+	return (struct axis){ d.value, d.magic, (uint8_t)d.shift, has_runs, stride, table };
+}
+
 /* Returns how many axes, or -1 if they do not fit. */
 static int write_axes(const struct route *route, int shift, struct axis *axes, int32_t *last_stride)
 {
@@ -18,7 +25,7 @@ static int write_axes(const struct route *route, int shift, struct axis *axes, i
 	if (block > INT32_MAX)
 		return -1;
 	if (block > 1)
-		axes[n++] = (struct axis){ divisor_of((uint32_t)block), 1, NULL };
+		axes[n++] = axis_of(block, 1, NULL, false);
 
 	for (unsigned i = 0; i < route->step_count; i++) {
 		const struct step *step = &route->steps[i];
@@ -31,8 +38,7 @@ static int write_axes(const struct route *route, int shift, struct axis *axes, i
 			break;
 		if (n == WORDS_MOST_AXES || step->count > INT32_MAX)
 			return -1;
-		axes[n++] = (struct axis){ divisor_of((uint32_t)step->count), *last_stride,
-					   step->table };
+		axes[n++] = axis_of(step->count, *last_stride, step->table, step->has_runs);
 	}
 	return n;
 }

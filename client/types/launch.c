@@ -10,7 +10,7 @@
 struct batch {
 	const struct plan *plan; /* any will do, for its kernels */
 	unsigned job_count, axis_count;
-	uint64_t dense_words;
+	uint64_t deep_words;
 	struct batch_args args;
 };
 
@@ -36,7 +36,7 @@ void launcher_start(struct launcher *launcher, struct cuda_stream *stream)
 
 	launcher->stream = stream;
 	batch->job_count = batch->axis_count = 0;
-	batch->dense_words = 0;
+	batch->deep_words = 0;
 }
 
 static uint32_t blocks_of(const struct words_job *job, bool is_deep)
@@ -51,7 +51,7 @@ int launcher_finish(struct launcher *launcher, struct error *error)
 	struct batch *batch = batch_of(launcher);
 	struct batch_args *args = &batch->args;
 	unsigned count = batch->job_count;
-	bool is_deep = batch->dense_words >= SMALL;
+	bool is_deep = batch->deep_words >= SMALL;
 	uint32_t blocks = 0;
 
 	if (count == 0)
@@ -63,7 +63,8 @@ int launcher_finish(struct launcher *launcher, struct error *error)
 		one.job = args->jobs[0];
 		memcpy(one.axes, args->axes, sizeof(one.axes));
 		return kernel_launch(
-			batch->plan->kernels[is_deep ? KERNEL_DEEP_WORDS : KERNEL_WORDS],
+			batch->plan->kernels[(is_deep ? KERNEL_DEEP_WORDS : KERNEL_WORDS) +
+					     __builtin_ctz(one.job.width)],
 			blocks_of(&one.job, is_deep), JOB_THREADS, launcher->stream, &one, error);
 	}
 	memset(args->starts, 0xff, sizeof(args->starts));
@@ -80,6 +81,16 @@ int launcher_finish(struct launcher *launcher, struct error *error)
 static bool is_sparse(const struct route *route)
 {
 	return route->step_count && route->block < 64 && route->steps[0].jump >= route->block + 64;
+}
+
+/* See WORDS_DEPTH. Depth also hides a table's trip to memory, which the words' must follow. */
+static bool gains_from_depth(const struct route *to, const struct route *from, uint32_t width)
+{
+	if (width < 4)
+		return true;
+	if (is_sparse(to) || (is_sparse(from) && from->block == width))
+		return false;
+	return width < 16 || (from->step_count && from->steps[0].table);
 }
 
 static bool has_close_gaps(const struct route *route)
@@ -118,8 +129,8 @@ static int add_words(const struct move *m, struct route *to, struct route *from,
 	batch->args.jobs[batch->job_count++] = one.job;
 	memcpy(batch->args.axes + batch->axis_count, one.axes, axes * sizeof(*one.axes));
 	batch->axis_count += axes;
-	if (one.job.width < 4 || (one.job.width < 16 && !is_sparse(to) && !is_sparse(from)))
-		batch->dense_words += one.job.count;
+	if (gains_from_depth(to, from, one.job.width))
+		batch->deep_words += one.job.count;
 	return 1;
 }
 

@@ -5,6 +5,9 @@
 #define FEW_WORDS 16384
 #define FEW_WORDS_AN_ENTRY 8
 
+/* Runs of up to this many words are looked up word by word. The walk is quicker on longer ones. */
+#define SHORT_RUN_WORDS 256
+
 /* The functions here return 1, 0 for a node that parts cannot describe, or an error. */
 struct splitter {
 	struct plan *plan;
@@ -32,7 +35,7 @@ static int add_list(const struct splitter *s, struct part *part, const int64_t *
 	if (least >> shift < INT32_MIN || most >> shift > INT32_MAX)
 		return 0;
 
-	autofree int32_t *table = malloc(count * sizeof(*table));
+	autofree int32_t *table = calloc(count, sizeof(*table));
 	struct step *step = &part->steps[part->step_count++];
 
 	if (!table)
@@ -80,6 +83,47 @@ static int spell_out(const struct splitter *s, const struct gpudx_node *node, st
 	return r <= 0 ? r : add_part(s, part, s->word, node->size / MAX(runs, 1));
 }
 
+/* Adds a table of runs: see jobs.h. */
+static int add_runs(const struct splitter *s, const struct gpudx_node *node, struct part *part)
+{
+	const int64_t *displacements = gpudx_node_displacements(node);
+	const uint64_t *starts = gpudx_node_starts(node);
+	uint64_t words = node->size / s->word, groups = (words + 31) / 32;
+	size_t size = groups * sizeof(struct run_marks) + node->count * sizeof(int32_t);
+	int shift = __builtin_ctz(s->word), r;
+	const struct run_marks *copy = NULL;
+
+	if (part->step_count == PART_STEPS || words > INT32_MAX)
+		return 0;
+
+	autofree struct run_marks *marks = calloc(1, size);
+
+	if (!marks)
+		return fail(s->error, ENOMEM, "out of memory");
+	for (uint64_t i = 0; i < node->count; i++) {
+		int64_t first = displacements[i] >> shift, start = (int64_t)(starts[i] >> shift);
+
+		if (first - start < INT32_MIN || first + (int64_t)words > INT32_MAX)
+			return 0;
+		((int32_t *)(marks + groups))[i] = (int32_t)(first - start);
+		marks[groups - 1 - (uint64_t)start / 32].starts |= 1U << start % 32;
+	}
+	for (int64_t i = (int64_t)groups - 1, before = -1; i >= 0; i--) {
+		marks[i].before = (int32_t)before;
+		before += __builtin_popcount(marks[i].starts);
+	}
+	r = plan_upload(s->plan, marks, size, &copy, s->error);
+	if (r < 0)
+		return r;
+	part->steps[part->step_count++] = (struct step){ .count = words,
+							 .stride = s->word,
+							 .packed_stride = s->word,
+							 .jump = s->word,
+							 .table = (const int32_t *)(copy + groups),
+							 .has_runs = true };
+	return add_part(s, part, s->word, node->size / node->count);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than the type */
 static int split(const struct splitter *s, const struct gpudx_node *node, struct part part)
 {
@@ -102,6 +146,9 @@ static int split(const struct splitter *s, const struct gpudx_node *node, struct
 	}
 	if (node->kind == GPUDX_NODE_BLOCK)
 		return add_part(s, &part, node->size, node->size);
+	if (node->kind == GPUDX_NODE_RUNS && node->size / s->word > FEW_WORDS &&
+	    node->size / s->word <= SHORT_RUN_WORDS * node->count)
+		return add_runs(s, node, &part);
 	if (node->size / s->word <= MAX(FEW_WORDS, FEW_WORDS_AN_ENTRY * node->count))
 		return spell_out(s, node, &part);
 

@@ -10,10 +10,9 @@ struct upload {
 };
 
 static const char *const kernel_names[KERNEL_COUNT] = {
-	[KERNEL_WORDS] = "types_words", [KERNEL_DEEP_WORDS] = "types_deep_words",
-	[KERNEL_BATCH] = "types_batch", [KERNEL_DEEP_BATCH] = "types_deep_batch",
-	[KERNEL_TILES] = "types_tiles", [KERNEL_SETTLE] = "types_settle",
-	[KERNEL_WALK] = "types_walk",
+	"types_words1", "types_words2",     "types_words4", "types_words8", "types_words16",
+	"types_deep1",  "types_deep2",      "types_deep4",  "types_deep8",  "types_deep16",
+	"types_batch",  "types_deep_batch", "types_tiles",  "types_settle", "types_walk",
 };
 
 int plan_upload(struct plan *plan, const void *data, size_t size, void *ret, struct error *error)

@@ -29,6 +29,7 @@ struct step {
 	uint64_t packed_stride;
 	uint64_t jump;        /* the mean distance between neighbours */
 	const int32_t *table; /* on the GPU */
+	bool has_runs;        /* as an axis's */
 	const struct reordering *reordering;
 };
 
@@ -43,9 +44,9 @@ struct part {
 };
 
 enum kernel {
-	KERNEL_WORDS,
-	KERNEL_DEEP_WORDS,
-	KERNEL_BATCH,
+	KERNEL_WORDS, /* these two have one for each width, from 1 up */
+	KERNEL_DEEP_WORDS = KERNEL_WORDS + 5,
+	KERNEL_BATCH = KERNEL_DEEP_WORDS + 5,
 	KERNEL_DEEP_BATCH,
 	KERNEL_TILES,
 	KERNEL_SETTLE,

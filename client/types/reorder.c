@@ -43,7 +43,7 @@ static void sort_roughly(struct entry *entries, struct entry *spare, size_t coun
 static int upload_order(struct plan *plan, const struct entry *entries, size_t count,
 			struct order *ret, struct error *error)
 {
-	autofree int32_t *column = malloc(count * sizeof(*column));
+	autofree int32_t *column = calloc(count, sizeof(*column));
 	int r;
 
 	if (!column)

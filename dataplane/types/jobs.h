@@ -29,9 +29,20 @@ static inline struct divisor divisor_of(uint32_t value)
 #define BATCH_AXES 100 /* fills the 4 KiB that arguments may take */
 
 struct axis {
-	struct divisor count;
+	uint32_t value, magic; /* the count, as in a divisor */
+	uint8_t shift;
+	bool has_runs;
 	int32_t stride;
 	const int32_t *table;
+};
+
+/*
+ * A table of runs has an entry for each run, which is added to the digit. These lie before it, in
+ * reverse, one for each 32 digits, and find a digit's run with no search.
+ */
+struct __attribute__((aligned(8))) run_marks {
+	uint32_t starts; /* a bit for each digit that starts a run */
+	int32_t before;  /* the run of the digit before these */
 };
 
 enum store {
@@ -64,7 +75,7 @@ struct batch_args {
  * A thread's words in the deep kernels; in the others it has one. Dense narrow words need the
  * depth to keep memory busy. Sparse ones are quicker without, as fewer DRAM pages are open at once.
  */
-#define WORDS_DEPTH(width) ((width) == 16 ? 2U : (width) == 8 ? 4U : 8U)
+#define WORDS_DEPTH(width) ((width) == 16 ? 2U : 4U)
 
 /*
  * Tiles: elements that are neighbours along x in `from` are to be neighbours along y in `to`. A

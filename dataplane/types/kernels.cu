@@ -35,13 +35,6 @@ __device__ __forceinline__ void with_word(unsigned width, Use use)
 }
 
 template <bool IsDeep>
-__device__ __forceinline__ void run_job(const words_job &job, const axis *axes, uint32_t block)
-{
-	with_word(job.width,
-		  [&](auto word) { move_words<decltype(word), IsDeep>(job, axes, block); });
-}
-
-template <bool IsDeep>
 __device__ __forceinline__ void run_batch(const batch_args &batch)
 {
 	uint32_t i = 0;
@@ -50,21 +43,33 @@ __device__ __forceinline__ void run_batch(const batch_args &batch)
 	for (uint32_t half = BATCH_JOBS / 2; half; half /= 2)
 		if (blockIdx.x >= batch.starts[i + half])
 			i += half;
-	run_job<IsDeep>(batch.jobs[i], batch.axes + batch.jobs[i].first_axis,
-			blockIdx.x - batch.starts[i]);
+
+	const words_job &job = batch.jobs[i];
+
+	with_word(job.width, [&](auto word) {
+		move_words<decltype(word), IsDeep>(job, batch.axes + job.first_axis,
+						   blockIdx.x - batch.starts[i]);
+	});
 }
 
 } // namespace
 
-GPUDX_KERNEL(types_words, words_args, FULL_SM)
-{
-	run_job<false>(args.job, args.axes, blockIdx.x);
-}
+/* A kernel for each width takes fewer registers, and fewer misses of a cold instruction cache. */
+#define WORDS_KERNELS(width, Word)                                                                 \
+	GPUDX_KERNEL(types_words##width, words_args, FULL_SM)                                      \
+	{                                                                                          \
+		move_words<Word, false>(args.job, args.axes, blockIdx.x);                          \
+	}                                                                                          \
+	GPUDX_KERNEL(types_deep##width, words_args, JOB_THREADS)                                   \
+	{                                                                                          \
+		move_words<Word, true>(args.job, args.axes, blockIdx.x);                           \
+	}
 
-GPUDX_KERNEL(types_deep_words, words_args, JOB_THREADS)
-{
-	run_job<true>(args.job, args.axes, blockIdx.x);
-}
+WORDS_KERNELS(1, uint8_t)
+WORDS_KERNELS(2, uint16_t)
+WORDS_KERNELS(4, uint32_t)
+WORDS_KERNELS(8, uint2)
+WORDS_KERNELS(16, uint4)
 
 GPUDX_KERNEL(types_batch, batch_args, FULL_SM)
 {
@@ -79,9 +84,10 @@ GPUDX_KERNEL(types_deep_batch, batch_args, JOB_THREADS)
 GPUDX_KERNEL(types_tiles, tiles_args, JOB_THREADS)
 {
 	__shared__ uint4 room[TILE_ROOM / 16];
+	void *tile = room;
 
 	with_word(args.width,
-		  [&](auto word) { move_tile(args, reinterpret_cast<decltype(word) *>(room)); });
+		  [&](auto word) { move_tile(args, static_cast<decltype(word) *>(tile)); });
 }
 
 GPUDX_KERNEL(types_settle, settle_args, SETTLE_THREADS)

@@ -10,7 +10,7 @@ struct spot {
 
 __device__ __forceinline__ spot my_spot(const divisor &element, const tile_side &side)
 {
-	spot s = { threadIdx.x };
+	spot s = { threadIdx.x, 0, 0 };
 
 	s.element = divide(s.word, element);
 	s.row = divide(s.element, side.length);

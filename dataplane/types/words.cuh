@@ -4,12 +4,20 @@
 #include "dataplane/types/jobs.h"
 
 /* Returns the quotient and leaves the remainder. */
-__device__ __forceinline__ uint32_t divide(uint32_t &n, const divisor &by)
+template <class Divisor>
+__device__ __forceinline__ uint32_t divide(uint32_t &n, const Divisor &by)
 {
 	uint32_t quotient = (__umulhi(n, by.magic) + n) >> by.shift;
 
 	n -= quotient * by.value;
 	return quotient;
+}
+
+__device__ __forceinline__ int32_t run_of(const int32_t *table, uint32_t digit)
+{
+	run_marks marks = *(reinterpret_cast<const run_marks *>(table) - 1 - digit / 32);
+
+	return marks.before + __popc(marks.starts << (31 - digit % 32));
 }
 
 template <class Word, unsigned Depth>
@@ -30,9 +38,13 @@ __device__ __forceinline__ void place(Word *(&at)[Depth], char *first,
 #pragma unroll
 		for (unsigned i = 0; i < Depth; i++) {
 			digit[i] = number[i];
-			number[i] = divide(digit[i], a->count);
+			number[i] = divide(digit[i], *a);
 		}
-		if (a->table) {
+		if (a->has_runs) {
+#pragma unroll
+			for (unsigned i = 0; i < Depth; i++)
+				digit[i] += (uint32_t)__ldg(a->table + run_of(a->table, digit[i]));
+		} else if (a->table) {
 #pragma unroll
 			for (unsigned i = 0; i < Depth; i++)
 				digit[i] = (uint32_t)__ldg(a->table + digit[i]);
@@ -58,7 +70,9 @@ template <class Word, bool IsDeep>
 __device__ __forceinline__ void move_words(const words_job &job, const axis *axes, uint32_t block)
 {
 	constexpr unsigned depth = IsDeep ? WORDS_DEPTH(sizeof(Word)) : 1;
-	uint32_t mine = block * depth * JOB_THREADS + threadIdx.x, index[depth];
+	/* A warp's words lie together, so that it fills the sectors that they share at once. */
+	uint32_t lane = threadIdx.x % 32, index[depth];
+	uint32_t mine = (block * JOB_THREADS + threadIdx.x - lane) * depth + lane;
 	Word *at[depth], words[depth];
 
 	if (mine >= job.count)
@@ -66,7 +80,7 @@ __device__ __forceinline__ void move_words(const words_job &job, const axis *axe
 		/* Words past the end repeat the last, which spares every load a test. */
 #pragma unroll
 	for (unsigned i = 0; i < depth; i++)
-		index[i] = min(mine + i * JOB_THREADS, job.count - 1);
+		index[i] = min(mine + i * 32, job.count - 1);
 
 	place(at, job.from, index, job.from_start, axes + job.to_axes, job.from_axes,
 	      job.from_stride);
@@ -82,7 +96,7 @@ __device__ __forceinline__ void move_words(const words_job &job, const axis *axe
 	}
 #pragma unroll
 	for (unsigned i = 0; i < depth; i++) {
-		if (mine + i * JOB_THREADS >= job.count)
+		if (mine + i * 32 >= job.count)
 			break;
 		if (!IsDeep && job.store == STORE_ONCE)
 			__stcs(at[i], words[i]);
