@@ -49,6 +49,7 @@ extern const struct benchmark matmul_benchmark, frames_benchmark, daemon_benchma
 extern const struct benchmark datatype_benchmark;
 extern const struct benchmark rma_fabric_benchmark;
 extern const struct benchmark restart_benchmark, fairness_benchmark, mps_benchmark;
+extern const struct benchmark rma_benchmark;
 extern const struct benchmark mpi_benchmark;
 
 /* The command line. settings.c describes the knobs. */

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """The PyTorch peers of `gpudx-bench datatype`: eager and compiled, each in its best expression.
 
 Reads a list of layouts as a line of JSON, and prints a line of microseconds for each. Other lines

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """The receiver of `gpudx-bench frames`: loopback UDP to tensors, with a checksum of every frame.
 
 A run prints two lines of JSON: its ports once it is ready, and its counters once the stream is

@@ -30,9 +30,11 @@ bench_sources = files(
   'report.c',
   'restart.c',
   'rival.c',
+  'rma.c',
   'rma_fabric.c',
   'rma_fabric_bare.c',
   'rma_fabric_ends.c',
+  'rma_local.c',
   'role.c',
   'runner.c',
   'settings.c',
@@ -46,6 +48,8 @@ bench_sources = files(
 bench_deps = [gpudx, matmul_client, jansson, threads, m]
 if nvcc.found()
   bench_sources += [files('../matmul/cublas.c', 'gemm.c', 'gpu.c')]
+  bench_sources += files('../../dataplane/rma/proxy.c', 'rma_descriptors.c')
+  bench_sources += cuda_objects.process('rma_posting.cu')
   bench_sources += cuda_objects.process('datatype_device.cu', 'echo.cu', 'flow.cu', 'frames_kernels.cu')
   bench_sources += cuda_objects.process('rma_fabric_pong.cu')
   bench_deps += cudart
@@ -70,6 +74,7 @@ executable(
     '-DMPI_FOLDER="@0@"'.format(mpi_programs),
     '-DPRELOAD_FOLDER="@0@"'.format(preload_dir),
   ],
+  include_directories: project_inc,
   dependencies: bench_deps,
   install: true,
   install_rpath: program_rpath,
