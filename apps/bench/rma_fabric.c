@@ -149,8 +149,8 @@ static void set_up_sides(struct rig *r)
 		r->sides[i] =
 			(struct pong_side){ .data = e->data, .mine = e->mine, .theirs = e->theirs };
 		if (r->is_gpu)
-			must_gpudx(gpudx_rma_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION,
-							&r->sides[i].q),
+			must_gpudx(gpudx_rma_get_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION,
+							    &r->sides[i].q),
 				   "getting a descriptor");
 	}
 }

@@ -89,7 +89,7 @@ static double time_flushes(struct gpudx_queue *q)
 	if (ON_GPU) {
 		struct gpudx_rma_descriptor descriptor;
 
-		must_gpudx(gpudx_rma_descriptor(q, GPUDX_RMA_DESCRIPTOR_VERSION, &descriptor),
+		must_gpudx(gpudx_rma_get_descriptor(q, GPUDX_RMA_DESCRIPTOR_VERSION, &descriptor),
 			   "getting the descriptor");
 		gpu_start_flushes(descriptor, TRIPS, status);
 		gpu_finish();

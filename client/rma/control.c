@@ -250,8 +250,8 @@ void rma_drain(struct gpudx_queue *q)
 	call_until_idle(q, CALL(SETTLE), GPUDX_SECOND, NULL);
 }
 
-int gpudx_rma_descriptor(const struct gpudx_queue *q, uint32_t version,
-			 struct gpudx_rma_descriptor *ret)
+int gpudx_rma_get_descriptor(const struct gpudx_queue *q, uint32_t version,
+			     struct gpudx_rma_descriptor *ret)
 {
 	if (check(q) < 0 || queue_check_descriptor(q, version, GPUDX_RMA_DESCRIPTOR_VERSION) < 0)
 		return error_result(last_error());

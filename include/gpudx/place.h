@@ -36,7 +36,7 @@ struct gpudx_completion {
 
 #define GPUDX_RMA_DESCRIPTOR_VERSION 1
 
-/* An RMA queue as a kernel sees it. gpudx_rma_descriptor() fills it in; pass it by value. */
+/* An RMA queue as a kernel sees it. gpudx_rma_get_descriptor() fills it in; pass it by value. */
 struct gpudx_rma_descriptor {
 	uint32_t version;
 	uint32_t flags;

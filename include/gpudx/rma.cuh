@@ -1,5 +1,5 @@
 /*
- * Remote memory access in kernels, with a descriptor from gpudx_rma_descriptor(). <gpudx/rma.h>
+ * Remote memory access in kernels, with a descriptor from gpudx_rma_get_descriptor(). <gpudx/rma.h>
  * has the meaning of each call, the ordering and the statuses. Any number of blocks and kernels
  * may share a queue, and a channel.
  *

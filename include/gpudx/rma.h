@@ -117,8 +117,8 @@ int gpudx_rma_status(struct gpudx_queue *q);
 int gpudx_rma_recover(struct gpudx_queue *q, uint32_t *ret_peer);
 
 /* For <gpudx/rma.cuh>, as gpudx_queue_descriptor() is. Pass GPUDX_RMA_DESCRIPTOR_VERSION. */
-int gpudx_rma_descriptor(const struct gpudx_queue *q, uint32_t version,
-			 struct gpudx_rma_descriptor *ret);
+int gpudx_rma_get_descriptor(const struct gpudx_queue *q, uint32_t version,
+			     struct gpudx_rma_descriptor *ret);
 
 /*
  * The data path. On a host queue these act at once. On a GPU queue they act in the order of

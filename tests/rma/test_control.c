@@ -99,7 +99,7 @@ TEST(each_kind_of_queue_refuses_the_calls_of_the_other)
 				       &stream),
 		     EINVAL, "rx queues");
 	assert_fails(gpudx_tx_open(tenant, NULL, OPTIONS(.from = q), &tx), EINVAL, "an rx queue");
-	assert_fails(gpudx_rma_descriptor(q, GPUDX_RMA_DESCRIPTOR_VERSION, &for_rma), EINVAL,
+	assert_fails(gpudx_rma_get_descriptor(q, GPUDX_RMA_DESCRIPTOR_VERSION, &for_rma), EINVAL,
 		     "for CPU code");
 	assert_fails(gpudx_rma_offer(rx, &peer, &blob), EINVAL, "carries packets");
 	assert_fails(gpudx_rma_drop(rx, 1), EINVAL, "carries packets");

@@ -23,7 +23,7 @@ static uint64_t find(const struct end *e, gpudx_place place, uint64_t size)
 	uint64_t address;
 	uint32_t flags;
 
-	assert_ok(gpudx_rma_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION, &d));
+	assert_ok(gpudx_rma_get_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION, &d));
 	assert_int_equal(d.flags, GPUDX_RMA_MAPS_PEERS);
 	model->run_kernels(true);
 	address = gpudx_rma_find(&d, place, size, &flags);
@@ -87,7 +87,7 @@ TEST(recovering_clears_the_fault_that_kernels_saw)
 	autoend struct end a = end_open("a", GPU, GPU);
 	struct gpudx_rma_descriptor d;
 
-	assert_ok(gpudx_rma_descriptor(a.q, GPUDX_RMA_DESCRIPTOR_VERSION, &d));
+	assert_ok(gpudx_rma_get_descriptor(a.q, GPUDX_RMA_DESCRIPTOR_VERSION, &d));
 	model->run_kernels(true);
 	d.header->fault = d.state->status = ETIME;
 	model->run_kernels(false);
