@@ -1,6 +1,8 @@
 /* rma/round-trip and rma/local: the costs within one host, through a real daemon. */
 #include <string.h>
 
+#include <gpudx/ring.h>
+
 #include "process.h"
 #include "report.h"
 #include "rma.h"
