@@ -15,13 +15,13 @@ constexpr unsigned resident_blocks = 8, most_warps = 32;
 struct lane {
 	fiber context;
 	dim3 index;
-	uint32_t mask; /* of the meeting that it waits for */
+	uint32_t mask; /* of the meeting that it waits for, or the lanes that it has converged with */
 	uint64_t value;
 };
 
 struct warp {
-	/* Sets of lanes. One that is alive is in exactly one of the other four. */
-	uint32_t alive, runs, sleeps, meets, at_barrier;
+	/* Sets of lanes. One that is alive is in exactly one of the other five. */
+	uint32_t alive, runs, sleeps, meets, converges, at_barrier;
 	simt_meeting meeting;
 	lane lanes[warpSize];
 };
@@ -43,10 +43,11 @@ unsigned this_lane, threads, warps;
 void (*body)(const void *);
 const void *body_args;
 
+const char *const seed = getenv("GPUDX_MODEL_SEED");
+uint64_t state = seed ? strtoull(seed, nullptr, 0) : 0;
+
 unsigned random_below(unsigned limit)
 {
-	static uint64_t state;
-
 	state = state * 6364136223846793005 + 1442695040888963407;
 	return (state >> 32) * limit >> 32;
 }
@@ -89,7 +90,7 @@ void start(block &b, unsigned index)
 	b.resident = true;
 	b.votes = 0;
 	for (warp *w = b.warps; w < b.warps + warps; w++)
-		w->alive = w->runs = w->sleeps = w->meets = w->at_barrier = 0;
+		w->alive = w->runs = w->sleeps = w->meets = w->converges = w->at_barrier = 0;
 	for (unsigned i = 0; i < threads; i++) {
 		warp &w = b.warps[i / warpSize];
 		lane &l = w.lanes[i % warpSize];
@@ -123,6 +124,26 @@ void hold_meetings(warp &w)
 	w.runs = w.meeting.present;
 }
 
+/* Parts the lanes that wait in __activemask() into groups, each from one place in the code. */
+void converge(warp &w)
+{
+	unsigned way = random_below(8);
+
+	w.runs |= w.converges;
+	while (w.converges) {
+		unsigned first = __builtin_ctz(w.converges);
+		uint32_t group = 1U << first;
+
+		for (unsigned i = first + 1; i < warpSize && way != 0; i++)
+			if (w.converges >> i & 1 && w.lanes[i].value == w.lanes[first].value &&
+			    (way > 2 || random_below(3)))
+				group |= 1U << i;
+		for (uint32_t rest = group; rest; rest &= rest - 1)
+			w.lanes[__builtin_ctz(rest)].mask = group;
+		w.converges &= ~group;
+	}
+}
+
 void run_warp(warp &w)
 {
 	this_warp = &w;
@@ -136,6 +157,8 @@ void run_warp(warp &w)
 				fiber_switch(&scheduler, &w.lanes[this_lane].context);
 		}
 		hold_meetings(w);
+		if (w.converges && (!w.runs || random_below(4) == 0))
+			converge(w);
 	}
 }
 
@@ -195,6 +218,13 @@ const simt_meeting &simt_meet(uint32_t mask, uint64_t value)
 	this_warp->lanes[this_lane].value = value;
 	wait_in(this_warp->meets);
 	return this_warp->meeting;
+}
+
+__attribute__((noinline)) unsigned __activemask()
+{
+	this_warp->lanes[this_lane].value = (uintptr_t)__builtin_return_address(0);
+	wait_in(this_warp->converges);
+	return this_warp->lanes[this_lane].mask;
 }
 
 unsigned simt_lane()

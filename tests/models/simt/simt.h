@@ -74,11 +74,8 @@ inline void __syncwarp(unsigned mask = ~0U)
 	simt_meet(mask, 0);
 }
 
-/* A GPU may leave any lane to run alone. */
-inline unsigned __activemask()
-{
-	return 1U << simt_lane();
-}
+/* Lanes that have come to the same call: all of them, some, or each alone, as on a GPU. */
+unsigned __activemask();
 
 inline unsigned __ballot_sync(unsigned mask, int predicate)
 {
