@@ -15,6 +15,15 @@ CUDA_FUNCTIONS(X)
 
 int cuCtxRecordEvent(struct cuda_context *context, struct cuda_event *event);
 
+/* For tests, which look these up by name. */
+struct work;
+int cuStreamBeginCapture_v2(struct cuda_stream *stream, int mode);
+int cuStreamEndCapture(struct cuda_stream *stream, struct work **graph);
+int cuGraphInstantiateWithFlags(struct work **ready, struct work *graph, unsigned long long flags);
+int cuGraphLaunch(struct work *ready, struct cuda_stream *stream);
+int cuGraphExecDestroy(struct work *ready);
+int cuGraphDestroy(struct work *graph);
+
 #pragma GCC visibility push(hidden)
 
 #define PAGE ((size_t)getpagesize())

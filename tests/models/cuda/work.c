@@ -21,7 +21,8 @@ struct work {
 	char bytes[]; /* arguments, or what comes from pageable memory */
 };
 
-static struct work *queued;
+static struct work *queued, *captured;
+static uint64_t capturing; /* the one stream whose launches go into a graph, or 0 */
 static uint64_t last_ticket, last_stream = DEFAULT_STREAM;
 
 static unsigned random_below(unsigned limit)
@@ -53,6 +54,10 @@ static struct work *enqueue(struct cuda_stream *stream, struct work work, const 
 	w->ticket = ++last_ticket;
 	if (size)
 		memcpy(w->bytes, bytes, size);
+	if (w->stream == capturing) {
+		REQUIRE(w->kernel);
+		end = &captured;
+	}
 	while (*end)
 		end = &(*end)->next;
 	return *end = w;
@@ -79,6 +84,7 @@ static bool advance(uint64_t stream, uint64_t ticket, unsigned most)
 	struct work **link = &queued, *w;
 	bool is_open = kernels_run;
 
+	REQUIRE(!capturing || (stream != capturing && stream != EVERY_STREAM));
 	while ((w = *link) && w->ticket <= ticket) {
 		if (stream != EVERY_STREAM && w->stream != stream) {
 			link = &w->next;
@@ -212,6 +218,55 @@ int cuLaunchKernelEx(const struct cuda_launch *how, struct cuda_function *kernel
 	return cuLaunchKernel(kernel, how->grid[0], how->grid[1], how->grid[2], how->block[0],
 			      how->block[1], how->block[2], how->shared_bytes, how->stream, args,
 			      extra);
+}
+
+int cuStreamBeginCapture_v2(struct cuda_stream *stream, int mode)
+{
+	ENTER;
+	REQUIRE(!capturing && number_of(stream) != DEFAULT_STREAM && mode >= 0 && mode <= 2);
+	capturing = number_of(stream);
+	return 0;
+}
+
+int cuStreamEndCapture(struct cuda_stream *stream, struct work **graph)
+{
+	ENTER;
+	REQUIRE(capturing == number_of(stream));
+	*graph = captured;
+	captured = NULL;
+	capturing = 0;
+	return 0;
+}
+
+/* It shares the graph's launches, so the graph must outlive it. */
+int cuGraphInstantiateWithFlags(struct work **ready, struct work *graph, unsigned long long flags)
+{
+	REQUIRE(flags == 0);
+	*ready = graph;
+	return 0;
+}
+
+int cuGraphLaunch(struct work *ready, struct cuda_stream *stream)
+{
+	ENTER;
+	for (const struct work *w = ready; w; w = w->next)
+		enqueue(stream, *w, w->bytes, w->kernel->args_size)->next = NULL;
+	return 0;
+}
+
+int cuGraphExecDestroy(struct work *ready)
+{
+	(void)ready;
+	return 0;
+}
+
+int cuGraphDestroy(struct work *graph)
+{
+	for (struct work *next; graph; graph = next) {
+		next = graph->next;
+		free(graph);
+	}
+	return 0;
 }
 
 int cuEventCreate(struct cuda_event **event, unsigned flags)
