@@ -17,7 +17,6 @@ void rma_state_reset(const struct gpudx_rma_descriptor *host, struct gpudx_rma_s
 		c->claim =
 			gpudx_claim_state(c->done + (1U << host->slot_bits), 1U << host->slot_bits);
 		c->watched = 0;
-		c->taken = gpudx_sys_load32(&shared->taken);
 	}
 }
 

@@ -263,6 +263,7 @@ static void forget(struct reach *reach)
 	struct error unused;
 
 	store(reach->owner, MAPPING(reach->place, last), 0, &unused);
+	store(reach->owner, MAPPING(reach->place, address), 0, &unused);
 	if (reach->is_pinned)
 		unpin(&reach->owner->gpu, reach->host);
 	if (reach->host)

@@ -19,7 +19,8 @@ struct rma {
 	struct cuda_function *kernels[RMA_KERNEL_COUNT];
 };
 
-/* For a new state, which is all zeros, and after a recovery. It leaves the mappings alone. */
+/* For a new state, which is all zeros, and after a recovery. It leaves the mappings alone, and the
+ * counts of completions, whose shared copies may lag. */
 void rma_state_reset(const struct gpudx_rma_descriptor *host, struct gpudx_rma_state *state);
 
 /* With the GPU's context current. Loading later could wait for a kernel that waits for us. */

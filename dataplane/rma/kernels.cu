@@ -10,12 +10,22 @@ namespace
 /* Nobody is here to get a status, so one that is not the queue's own becomes its fault. */
 __device__ void report(const gpudx_rma_descriptor &q, int status)
 {
-	uint32_t fault = status == -ETIMEDOUT || status == -EAGAIN ? ETIME : EBADF;
+	uint32_t fault = status == -ETIMEDOUT || status == -EAGAIN ? ETIME
+			 : status == -EINVAL                       ? EINVAL
+								   : EBADF;
 
 	if (status == 0 || gpudx::block::rank() != 0 || gpudx_dev_load32(&q.state->status))
 		return;
 	gpudx_dev_store32(&q.state->status, fault);
 	gpudx_sys_store32(&q.header->fault, fault);
+}
+
+/* Whether the daemon has ended a mapping, which other threads may still have found whole. */
+__device__ bool is_recalled(const gpudx_rma_descriptor &q, gpudx_place place)
+{
+	const gpudx_rma_mapping *m = &q.state->mappings[GPUDX_PLACE_INDEX(place)];
+
+	return gpudx_dev_load64(&m->address) && !gpudx_dev_load64(&m->last);
 }
 
 } // namespace
@@ -47,8 +57,9 @@ GPUDX_KERNEL(rma_copy, rma_call_args, CALL_THREADS)
 			gpudx::detail::move_row(to + at, from + at,
 						(uint32_t)min(args.request.size - at, row),
 						threadIdx.x % 32);
-	} else if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) {
-		/* The last block to start is the one to learn of a revocation in mid-copy. */
+	} else if ((blockIdx.x == 0 && threadIdx.x == 0) ||
+		   is_recalled(args.q, args.request.remote)) {
+		/* The daemon carries out what was never mapped, and refuses what is no longer. */
 		report(args.q, gpudx::detail::post(args.q, args.how, args.request));
 	}
 }

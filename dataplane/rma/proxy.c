@@ -35,6 +35,22 @@ static struct gpudx_rma_slot *slots_of(const struct proxy_channel *c)
 	return (struct gpudx_rma_slot *)(c->shared + 1);
 }
 
+/* Marks every slot as one of the last lap's. */
+static void empty_ring(const struct proxy *p, const struct proxy_channel *c)
+{
+	uint32_t slots = 1U << p->slot_bits;
+
+	for (uint32_t seq = c->head - slots; seq != c->head; seq++) {
+		struct gpudx_rma_slot *slot = slots_of(c) + (seq & (slots - 1));
+		uint64_t tag = GPUDX_RMA_TAG(p->slot_bits, seq);
+
+		STORE(slot->head, tag);
+		STORE(slot->local, tag);
+		STORE(slot->remote, tag);
+		STORE(slot->signal, tag);
+	}
+}
+
 void proxy_start(struct proxy *p, void *shared)
 {
 	uint32_t slots = 1U << p->slot_bits;
@@ -47,12 +63,7 @@ void proxy_start(struct proxy *p, void *shared)
 		c->head = c->opened_at = c->shared->done = GPUDX_RMA_FIRST_SEQ;
 		c->shared->limit = c->head + slots;
 		c->oldest = c->open = c->completions = c->epochs[0].unfinished = 0;
-		for (uint32_t seq = c->head - slots; seq != c->head; seq++) {
-			uint64_t tag = GPUDX_RMA_TAG(p->slot_bits, seq);
-
-			slots_of(c)[seq & (slots - 1)] =
-				(struct gpudx_rma_slot){ tag, tag, tag, tag };
-		}
+		empty_ring(p, c);
 	}
 }
 
@@ -439,7 +450,8 @@ int proxy_poll(struct proxy *p, uint32_t budget)
 
 	/* A kernel in stream order has nobody else to tell that it gave up. */
 	if (told)
-		proxy_fault(p, told == FAULT_TIMEOUT ? FAULT_TIMEOUT : FAULT_HANDLE, RMA_NO_PEER);
+		proxy_fault(p, told == FAULT_TIMEOUT || told == FAULT_INVALID ? told : FAULT_HANDLE,
+			    RMA_NO_PEER);
 
 	for (uint32_t i = 0; i < p->channel_count && taken < budget; i++) {
 		uint32_t most = LEAST(budget - taken, SLOTS_A_TURN);
@@ -465,8 +477,12 @@ bool proxy_recover(struct proxy *p)
 	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++)
 		if (c->oldest != c->open || read_head(p, c, &s))
 			return false;
-	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++)
+	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++) {
+		/* A thread that saw the fault left its slot empty, and others may lie behind that.
+		 */
+		empty_ring(p, c);
 		PUBLISH(c->shared->done, c->head);
+	}
 	p->fault.code = 0;
 	PUBLISH(p->header->fault, 0);
 	return true;

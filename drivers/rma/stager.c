@@ -17,6 +17,9 @@
 #define MAIL_TIMEOUT (10 * GPUDX_SECOND)
 #define DRAIN_MAIL_TIMEOUT GPUDX_SECOND
 
+/* A kernel that cannot reach a word refuses every letter about it. */
+#define MOST_MISSES 2
+
 struct job {
 	uint64_t place, gpu; /* `gpu` is the place's address */
 	char *buffer;
@@ -59,6 +62,7 @@ struct stager {
 	struct cuda_event *add_event;
 	struct mail mail;
 	uint64_t mailed_at, mail_timeout;
+	unsigned misses; /* of the add that is under way */
 
 	struct pinned *pinned;
 	unsigned buffer_count, registered;
@@ -304,7 +308,7 @@ static void start_add(struct stager *s, struct lane *lane)
 			break;
 		s->add_sum += job->signal.memory ? job->addend : 0;
 	}
-	if (mail(s, first, 0, s->add_sum))
+	if (s->misses < MOST_MISSES && mail(s, first, 0, s->add_sum))
 		return;
 	s->adding = ADD_READING;
 	s->add_address = first->signal.memory->gpu + GPUDX_PLACE_OFFSET(first->signal.place);
@@ -322,6 +326,7 @@ static void follow_add(struct stager *s, struct lane *lane)
 			return;
 		}
 		s->adding = ADD_NONE;
+		s->misses += fate == MAIL_MISSED;
 		if (fate == MAIL_MISSED)
 			return;
 	} else if (!has_happened(s, s->add_event)) {
@@ -334,6 +339,7 @@ static void follow_add(struct stager *s, struct lane *lane)
 		return;
 	}
 	s->adding = ADD_NONE;
+	s->misses = 0;
 	lane->finished = s->add_covers;
 	lane->copied = MAX(lane->copied, lane->finished);
 	lane->issued = MAX(lane->issued, lane->finished);
