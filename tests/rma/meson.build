@@ -11,3 +11,4 @@ foreach name : ['control', 'control_gpu', 'fabric']
 endforeach
 
 subdir('verbs')
+subdir('conformance')
