@@ -60,7 +60,8 @@ struct end *open_end(enum side side, struct shape shape)
 	assert_ok(gpudx_connect(side == NEAR ? "near" : "far", &e->tenant));
 	assert_ok(gpudx_rma_open(e->tenant, url, &options, &e->q));
 	if (e->memory == GPUDX_MEMORY_GPU)
-		assert_ok(gpudx_rma_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION, &e->descriptor));
+		assert_ok(gpudx_rma_get_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION,
+						   &e->descriptor));
 
 	make_area(e, &e->words, e->memory, WORDS * sizeof(uint64_t));
 	make_area(e, &e->data, shape.has_host_data ? GPUDX_MEMORY_HOST : settings.regions,

@@ -7,24 +7,41 @@
 namespace
 {
 
+/* One copy of each, out of line, or the compiler would take minutes. */
+#define OUT_OF_LINE(call)                                                                          \
+	template <class Scope, class... Args>                                                      \
+	__device__ __noinline__ int call(const gpudx_rma_descriptor &q, const gpudx_how &how,      \
+					 Args... args)                                             \
+	{                                                                                          \
+		return gpudx::call<Scope>(q, args..., how);                                        \
+	}
+
+OUT_OF_LINE(put)
+OUT_OF_LINE(put_value)
+OUT_OF_LINE(put_signal)
+OUT_OF_LINE(get)
+OUT_OF_LINE(add)
+OUT_OF_LINE(flush)
+OUT_OF_LINE(wait_signal)
+
 template <class Scope>
 __device__ int perform(const gpudx_rma_descriptor &q, const step &s, gpudx_completion &completion)
 {
 	switch (s.call) {
 	case PUT:
-		return gpudx::put<Scope>(q, s.to, s.from, s.size, s.how);
+		return put<Scope>(q, s.how, s.to, s.from, s.size);
 	case PUT_VALUE:
-		return gpudx::put_value<Scope>(q, s.to, s.value, (unsigned)s.size, s.how);
+		return put_value<Scope>(q, s.how, s.to, s.value, (unsigned)s.size);
 	case PUT_SIGNAL:
-		return gpudx::put_signal<Scope>(q, s.to, s.from, s.size, s.word, s.value, s.how);
+		return put_signal<Scope>(q, s.how, s.to, s.from, s.size, s.word, s.value);
 	case GET:
-		return gpudx::get<Scope>(q, s.to, s.from, s.size, s.how);
+		return get<Scope>(q, s.how, s.to, s.from, s.size);
 	case ADD:
-		return gpudx::add<Scope>(q, s.word, s.value, s.how);
+		return add<Scope>(q, s.how, s.word, s.value);
 	case FLUSH:
-		return gpudx::flush<Scope>(q, s.how);
+		return flush<Scope>(q, s.how);
 	case WAIT:
-		return gpudx::wait_signal<Scope>(q, s.word, s.value, s.how);
+		return wait_signal<Scope>(q, s.how, s.word, s.value);
 	case NOTIFY:
 		return gpudx::notify<Scope>(q, s.value, s.how);
 	default:
@@ -57,8 +74,8 @@ __device__ int send_round(const role &role, uint32_t number)
 	int status = 0;
 
 	if (number >= role.window)
-		status = gpudx::wait_signal<Scope>(role.q, role.my_word, number - role.window + 1,
-						   role.how);
+		status = wait_signal<Scope>(role.q, role.how, role.my_word,
+					    uint64_t{ number - role.window + 1 });
 	if (status)
 		return status;
 	if (r.is_delayed)
@@ -66,13 +83,13 @@ __device__ int send_round(const role &role, uint32_t number)
 	for (uint32_t i = Scope::rank(); i < r.size; i += Scope::size())
 		role.bytes[r.at + i] = round_byte(&r, i);
 	if (!r.is_split)
-		return gpudx::put_signal<Scope>(role.q, to, from, r.size, role.their_word, r.addend,
-						role.how);
+		return put_signal<Scope>(role.q, role.how, to, from, uint64_t{ r.size },
+					 role.their_word, r.addend);
 	deferred.flags = GPUDX_DEFER;
-	status = gpudx::put<Scope>(role.q, to + 2, from + 2, r.size - 2, deferred);
+	status = put<Scope>(role.q, deferred, to + 2, from + 2, uint64_t{ r.size - 2 });
 	if (status == 0)
-		status = gpudx::put<Scope>(role.q, to, from, 2, role.how);
-	return status ? status : gpudx::add<Scope>(role.q, role.their_word, r.addend, role.how);
+		status = put<Scope>(role.q, role.how, to, from, uint64_t{ 2 });
+	return status ? status : add<Scope>(role.q, role.how, role.their_word, r.addend);
 }
 
 template <class Scope>
@@ -85,11 +102,11 @@ __device__ int receive_round(const role &role, uint32_t number, uint64_t &sum, u
 	sum += r.addend;
 	glance.flags = GPUDX_NO_WAIT;
 	for (int tries = 0; r.is_polled && status == -EAGAIN && tries < 200; tries++) {
-		status = gpudx::wait_signal<Scope>(role.q, role.my_word, sum, glance);
+		status = wait_signal<Scope>(role.q, glance, role.my_word, sum);
 		__nanosleep(100);
 	}
 	if (status == -EAGAIN)
-		status = gpudx::wait_signal<Scope>(role.q, role.my_word, sum, role.how);
+		status = wait_signal<Scope>(role.q, role.how, role.my_word, sum);
 	if (status)
 		return status;
 	/* Plain loads, as a user's would be: the L1 cache holds this place's last contents. */
@@ -99,7 +116,7 @@ __device__ int receive_round(const role &role, uint32_t number, uint64_t &sum, u
 	Scope::sync();
 	if (gpudx_dev_load32(stale))
 		return -EILSEQ;
-	return gpudx::add<Scope>(role.q, role.their_word, 1, role.how);
+	return add<Scope>(role.q, role.how, role.their_word, uint64_t{ 1 });
 }
 
 __device__ uint32_t stale_bytes[MOST_ROLES];
@@ -117,7 +134,7 @@ __device__ void play(const role &role, outcome *ret)
 		status = role.sends ? send_round<Scope>(role, number)
 				    : receive_round<Scope>(role, number, sum, stale);
 	if (status == 0)
-		status = gpudx::flush<Scope>(role.q, role.how);
+		status = flush<Scope>(role.q, role.how);
 	if (Scope::rank() == 0)
 		*ret = { status, number, *stale };
 }
