@@ -83,14 +83,19 @@ static bool is_sparse(const struct route *route)
 	return route->step_count && route->block < 64 && route->steps[0].jump >= route->block + 64;
 }
 
-/* See WORDS_DEPTH. Depth also hides a table's trip to memory, which the words' must follow. */
+static bool has_table(const struct route *route)
+{
+	return route->step_count && route->steps[0].table;
+}
+
+/* See WORDS_DEPTH. Depth also hides a table's trip to memory. */
 static bool gains_from_depth(const struct route *to, const struct route *from, uint32_t width)
 {
 	if (width < 4)
 		return true;
 	if (is_sparse(to) || (is_sparse(from) && from->block == width))
 		return false;
-	return width < 16 || (from->step_count && from->steps[0].table);
+	return width < 16 || has_table(to) || has_table(from);
 }
 
 static bool has_close_gaps(const struct route *route)
@@ -110,8 +115,10 @@ static int add_words(const struct move *m, struct route *to, struct route *from,
 	route_join(from);
 	if (!words_job_make(to, from, size, &one))
 		return 0;
-	/* The walk moves long rows 16 bytes at a time, however they are aligned. */
-	if (one.job.width < 4 && size >= SMALL && run >= UINT64_C(256) * one.job.width)
+	/* The walk moves long rows 16 bytes at a time, however aligned, but it takes the whole
+	 * move. */
+	if (one.job.width < 4 && size >= SMALL && size > m->size / 4 * 3 &&
+	    run >= UINT64_C(256) * one.job.width)
 		return 0;
 	if (store == STORE_PLAIN && has_close_gaps(to) && !m->to->is_across_pcie)
 		store = STORE_FETCHED;

@@ -7,6 +7,7 @@
 
 /* Runs of up to this many words are looked up word by word. The walk is quicker on longer ones. */
 #define SHORT_RUN_WORDS 256
+#define LONG_RUN_WORDS 8192 /* past this, the marks would take too much memory */
 
 /* The functions here return 1, 0 for a node that parts cannot describe, or an error. */
 struct splitter {
@@ -83,14 +84,26 @@ static int spell_out(const struct splitter *s, const struct gpudx_node *node, st
 	return r <= 0 ? r : add_part(s, part, s->word, node->size / MAX(runs, 1));
 }
 
+/* Its own, which may be wider than the form's. */
+static uint32_t word_of_runs(const struct gpudx_node *node)
+{
+	uint64_t bits = 16;
+
+	for (uint64_t i = 0; i < node->count; i++)
+		bits |= (uint64_t)gpudx_node_displacements(node)[i] |
+			gpudx_node_starts(node)[i + 1];
+	return (uint32_t)(bits & -bits);
+}
+
 /* Adds a table of runs: see jobs.h. */
-static int add_runs(const struct splitter *s, const struct gpudx_node *node, struct part *part)
+static int add_runs(const struct splitter *s, const struct gpudx_node *node, uint32_t word,
+		    struct part *part)
 {
 	const int64_t *displacements = gpudx_node_displacements(node);
 	const uint64_t *starts = gpudx_node_starts(node);
-	uint64_t words = node->size / s->word, groups = (words + 31) / 32;
+	uint64_t words = node->size / word, groups = (words + 31) / 32;
 	size_t size = groups * sizeof(struct run_marks) + node->count * sizeof(int32_t);
-	int shift = __builtin_ctz(s->word), r;
+	int shift = __builtin_ctz(word), r;
 	const struct run_marks *copy = NULL;
 
 	if (part->step_count == PART_STEPS || words > INT32_MAX)
@@ -116,12 +129,12 @@ static int add_runs(const struct splitter *s, const struct gpudx_node *node, str
 	if (r < 0)
 		return r;
 	part->steps[part->step_count++] = (struct step){ .count = words,
-							 .stride = s->word,
-							 .packed_stride = s->word,
-							 .jump = s->word,
+							 .stride = word,
+							 .packed_stride = word,
+							 .jump = word,
 							 .table = (const int32_t *)(copy + groups),
 							 .has_runs = true };
-	return add_part(s, part, s->word, node->size / node->count);
+	return add_part(s, part, word, node->size / node->count);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than the type */
@@ -146,9 +159,15 @@ static int split(const struct splitter *s, const struct gpudx_node *node, struct
 	}
 	if (node->kind == GPUDX_NODE_BLOCK)
 		return add_part(s, &part, node->size, node->size);
-	if (node->kind == GPUDX_NODE_RUNS && node->size / s->word > FEW_WORDS &&
-	    node->size / s->word <= SHORT_RUN_WORDS * node->count)
-		return add_runs(s, node, &part);
+	if (node->kind == GPUDX_NODE_RUNS && node->size / s->word > FEW_WORDS) {
+		uint32_t word = word_of_runs(node);
+		/* The walk would take the whole core, with any parts that it is slow on. */
+		bool is_alone = node == s->plan->core || node->count <= PLAN_PARTS;
+
+		if (node->size / word / node->count <=
+		    (is_alone ? SHORT_RUN_WORDS : LONG_RUN_WORDS))
+			return add_runs(s, node, word, &part);
+	}
 	if (node->size / s->word <= MAX(FEW_WORDS, FEW_WORDS_AN_ENTRY * node->count))
 		return spell_out(s, node, &part);
 

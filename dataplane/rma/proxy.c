@@ -1,8 +1,8 @@
 #include "dataplane/rma/proxy.h"
 
-#define BATCH 128
-#define SLOTS_A_TURN 256 /* of one channel, before the next has its turn */
-#define PREFETCH_SLOTS 32
+#define BATCH 256
+#define SLOTS_A_TURN 1024 /* of one channel, before the next has its turn */
+#define PREFETCH_SLOTS 96
 #define LONGEST_EPOCH (1U << 28) /* slots: `done` must stay within half a wrap of the head */
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
@@ -13,6 +13,10 @@
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+_Static_assert(offsetof(struct rma_op, local) == 8 &&
+		       offsetof(struct rma_op, addend) == offsetof(struct rma_op, signal) + 8,
+	       "take_alike() stores pairs");
+
 /* A slot's words without their tags. */
 struct slot {
 	uint64_t head, local, remote, signal;
@@ -20,7 +24,9 @@ struct slot {
 
 struct batch {
 	unsigned count;
-	uint8_t merged[BATCH]; /* how many more slots each operation has taken in */
+	uint64_t bytes;
+	unsigned merge_count;
+	uint8_t merges[BATCH]; /* for each slot that was merged, into which operation */
 	uint64_t values[BATCH];
 	struct rma_op ops[BATCH];
 };
@@ -133,6 +139,11 @@ HOT enum gpudx_rma_op op_of(const struct slot *s)
 	return (enum gpudx_rma_op)(s->head >> GPUDX_SLOT_OP_SHIFT & 7);
 }
 
+HOT uint32_t size_of(const struct slot *s)
+{
+	return (uint32_t)s->head & GPUDX_SLOT_SIZE_MASK;
+}
+
 HOT uint64_t value_of(const struct slot *s)
 {
 	return s->local | (s->head & GPUDX_SLOT_LOCAL_TOP) << 1;
@@ -213,9 +224,9 @@ static void refuse(struct proxy *p, struct refusal r)
  * set one by one, here and below: a struct built on the stack stalls when it is copied.
  */
 HOT bool decode(const struct proxy *p, const struct proxy_channel *c, uint32_t seq,
-		const struct slot *s, uint64_t *value, struct rma_op *op)
+		const struct slot *s, enum gpudx_rma_op kind, uint64_t *value, struct rma_op *op)
 {
-	uint32_t slots = 1U << p->slot_bits, size = (uint32_t)s->head & GPUDX_SLOT_SIZE_MASK;
+	uint32_t slots = 1U << p->slot_bits, size = size_of(s);
 
 	op->kind = RMA_PUT;
 	op->size = size;
@@ -223,10 +234,10 @@ HOT bool decode(const struct proxy *p, const struct proxy_channel *c, uint32_t s
 	op->remote = s->remote;
 	op->signal = s->signal;
 	op->addend = s->head >> GPUDX_SLOT_ADDEND_SHIFT & GPUDX_SLOT_MAX_ADDEND;
-	if (LIKELY(op_of(s) == GPUDX_OP_PUT))
-		return size - 1 < GPUDX_SLOT_MAX_SIZE;
 
-	switch (op_of(s)) {
+	switch (kind) {
+	case GPUDX_OP_PUT:
+		return size - 1 < GPUDX_SLOT_MAX_SIZE;
 	case GPUDX_OP_PUT_VALUE:
 		op->kind = RMA_PUT_BYTES;
 		op->bytes = value;
@@ -249,12 +260,29 @@ HOT bool decode(const struct proxy *p, const struct proxy_channel *c, uint32_t s
 	}
 }
 
+/* Checks the slot `i` past the head in registers, and only then stores it. */
+HOT bool admit(const struct proxy *p, const struct proxy_channel *c, struct table table, uint32_t i,
+	       const struct slot *s, enum gpudx_rma_op kind, struct batch *b, struct rma_op *ret)
+{
+	struct rma_op op;
+
+	if (!decode(p, c, c->head + i, s, kind, &b->values[i], &op) || check(table, &op).use)
+		return false;
+	ret->kind = op.kind;
+	ret->size = op.size;
+	ret->local = op.local;
+	ret->remote = op.remote;
+	ret->signal = op.signal;
+	ret->addend = op.addend;
+	return true;
+}
+
 /* Both are checked, so if they touch, they lie in the same windows. */
 HOT bool merge(struct rma_op *last, const struct rma_op *op)
 {
-	if (LIKELY(last->remote + last->size != op->remote) ||
-	    last->local + last->size != op->local || last->kind != op->kind || !moves_region(op) ||
-	    last->signal || last->size + op->size > GPUDX_SLOT_MAX_SIZE)
+	if (last->remote + last->size != op->remote || last->local + last->size != op->local ||
+	    last->kind != op->kind || !moves_region(op) || last->signal ||
+	    last->size + op->size > GPUDX_SLOT_MAX_SIZE)
 		return false;
 	last->size += op->size;
 	last->signal = op->signal;
@@ -264,28 +292,29 @@ HOT bool merge(struct rma_op *last, const struct rma_op *op)
 
 /*
  * Threads that post together mostly write slots that differ only in their offsets. This takes
- * those that follow the operation before `ops`, at a quarter of the cost of the whole check. It
+ * those that follow the operation before `ops`, at a third of the cost of the whole check. It
  * stops at a neighbour that may merge. Returns how many.
  */
 static __attribute__((noinline)) unsigned take_alike(const struct gpudx_rma_slot *slot,
 						     unsigned most, uint64_t tag, uint64_t head,
 						     const struct rma_window *windows,
-						     struct rma_op *ops, uint8_t *merged)
+						     struct rma_op *ops)
 {
-	const struct rma_op *op = ops - 1;
-	const enum rma_kind kind = op->kind;
-	const uint32_t size = op->size;
-	const uint64_t addend = op->addend;
-	const struct rma_window *local = &windows[GPUDX_PLACE_INDEX(op->local)];
-	const struct rma_window *remote = &windows[GPUDX_PLACE_INDEX(op->remote)];
+	const struct rma_op *like = ops - 1;
+	const struct rma_window *local = &windows[GPUDX_PLACE_INDEX(like->local)];
+	const struct rma_window *remote = &windows[GPUDX_PLACE_INDEX(like->remote)];
 	/* A word with the wrong tag lies far outside too. */
-	const uint64_t signal = op->signal | tag;
+	const uint64_t size = like->size, signal = like->signal | tag;
 	const uint64_t local_first = local->place | tag, local_room = local->size - size;
 	const uint64_t remote_first = remote->place | tag, remote_room = remote->size - size;
-	uint64_t last = op->remote | tag;
-	unsigned n = 0;
+	uint64_t last = like->remote | tag, kind_and_size;
+	uint64_t __attribute__((vector_size(16)))
+	signal_and_addend = { like->signal, like->addend };
+	struct rma_op *op = ops;
 
-	for (; n < most && __atomic_load_n(&slot->head, __ATOMIC_ACQUIRE) == head; n++, slot++) {
+	__builtin_memcpy(&kind_and_size, like, sizeof(kind_and_size));
+	for (; op < ops + most && __atomic_load_n(&slot->head, __ATOMIC_ACQUIRE) == head;
+	     op++, slot++) {
 		uint64_t here = LOAD(slot->local), there = LOAD(slot->remote);
 
 		if (LOAD(slot->signal) != signal || here - local_first > local_room ||
@@ -293,61 +322,64 @@ static __attribute__((noinline)) unsigned take_alike(const struct gpudx_rma_slot
 			break;
 		__builtin_prefetch(slot + PREFETCH_SLOTS);
 		last = there;
-		merged[n] = 0;
-		ops[n].kind = kind;
-		ops[n].size = size;
-		ops[n].local = here & ~GPUDX_SLOT_TAG;
-		ops[n].remote = there & ~GPUDX_SLOT_TAG;
-		ops[n].signal = signal ^ tag;
-		ops[n].addend = addend;
+		__builtin_memcpy(op, &kind_and_size, sizeof(kind_and_size));
+		op->local = here ^ tag;
+		op->remote = there ^ tag;
+		__builtin_memcpy(&op->signal, &signal_and_addend, sizeof(signal_and_addend));
 	}
-	return n;
+	return (unsigned)(op - ops);
 }
 
 /* Gathers good operations from the head on. Returns whether any wants the doorbell. */
-static bool gather(const struct proxy *p, const struct proxy_channel *c, uint32_t most,
-		   struct batch *b)
+static __attribute__((noinline)) bool gather(const struct proxy *p, const struct proxy_channel *c,
+					     uint32_t most, struct batch *b)
 {
 	const struct table table = table_of(p);
-	uint32_t slots = 1U << p->slot_bits, first = c->head & (slots - 1), count = 0;
+	uint32_t slots = 1U << p->slot_bits, first = c->head & (slots - 1), i = 0;
 	const struct gpudx_rma_slot *slot = slots_of(c) + first;
 	uint64_t tag = GPUDX_RMA_TAG(p->slot_bits, c->head), deferred = GPUDX_SLOT_DEFER;
-	uint64_t last_head = 0;
+	uint64_t last_head = 0, follows = UINT64_MAX, bytes = 0;
+	struct rma_op *op = b->ops;
 	struct slot s;
 
 	/* It stops at the ring's end, so that the tag stays the same. */
 	most = LEAST(LEAST(most, BATCH), slots - first);
-	for (uint32_t i = 0; i < most && read_slot(slot + i, tag, &s); last_head = s.head) {
-		struct rma_op *op = &b->ops[count];
-
-		if (!decode(p, c, c->head + i, &s, &b->values[count], op) || check(table, op).use)
+	for (b->merge_count = 0; i < most && read_slot(slot + i, tag, &s); last_head = s.head) {
+		/* Puts have their own copy of the checks, with the rest compiled out. */
+		if (LIKELY(op_of(&s) == GPUDX_OP_PUT)
+			    ? !admit(p, c, table, i, &s, GPUDX_OP_PUT, b, op)
+			    : !admit(p, c, table, i, &s, op_of(&s), b, op))
 			break;
-		__builtin_prefetch(slot + i + PREFETCH_SLOTS);
+		__builtin_prefetch(slot + i++ + PREFETCH_SLOTS);
 		deferred &= s.head;
-		i++;
-		if (count && merge(op - 1, op)) {
-			b->merged[count - 1]++;
-			continue;
-		}
-		b->merged[count++] = 0;
-		if (s.head == last_head && moves_region(op) &&
-		    (s.remote ^ op[-1].remote) >> GPUDX_PLACE_OFFSET_BITS == 0) {
+		bytes += size_of(&s);
+		if (LIKELY(s.remote != follows) || !merge(op - 1, op))
+			op++;
+		else
+			b->merges[b->merge_count++] = (uint8_t)(op - 1 - b->ops);
+
+		if (s.head == last_head && s.remote != follows &&
+		    (s.remote ^ follows) >> GPUDX_PLACE_OFFSET_BITS == 0 && moves_region(op - 1)) {
 			unsigned more = take_alike(slot + i, most - i, tag, s.head | tag,
-						   table.windows, op + 1, b->merged + count);
+						   table.windows, op);
 
 			i += more;
-			count += more;
+			op += more;
+			bytes += (uint64_t)more * size_of(&s);
+			s.remote = op[-1].remote;
 		}
+		follows = s.remote + size_of(&s);
 	}
-	b->count = count;
+	b->count = (unsigned)(op - b->ops);
+	b->bytes = bytes;
 	return !deferred;
 }
 
 /* Returns whether the back end took them all. */
 static bool post(struct proxy *p, struct proxy_channel *c, const struct batch *b)
 {
-	uint32_t epoch = c->open % PROXY_EPOCHS, slots = 0;
-	uint64_t bytes = 0;
+	uint32_t epoch = c->open % PROXY_EPOCHS, slots;
+	uint64_t bytes = b->bytes;
 	unsigned taken;
 
 	/* Counted first, since they may finish within the call. */
@@ -360,11 +392,11 @@ static bool post(struct proxy *p, struct proxy_channel *c, const struct batch *b
 	if (taken == 0)
 		return false;
 
-	for (unsigned i = 0; i < taken; i++) {
-		bytes += b->ops[i].size;
-		slots += b->merged[i];
-	}
-	slots += taken;
+	slots = taken;
+	for (unsigned i = 0; i < b->merge_count; i++)
+		slots += b->merges[i] < taken;
+	for (unsigned i = taken; i < b->count; i++)
+		bytes -= b->ops[i].size;
 	STORE(p->bytes, p->bytes + bytes);
 	STORE(p->operations, p->operations + slots);
 	c->head += slots;
@@ -403,7 +435,7 @@ static int take_odd_slot(struct proxy *p, struct proxy_channel *c, struct wishes
 			*wishes = (struct wishes){ true, true };
 		return is_closed;
 	}
-	if (!decode(p, c, c->head, &s, &value, &op))
+	if (!decode(p, c, c->head, &s, op_of(&s), &value, &op))
 		return -1;
 	if (!p->fault.code) {
 		struct refusal refusal = check(table_of(p), &op);
