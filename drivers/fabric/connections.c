@@ -175,6 +175,7 @@ static bool read_event(struct fabric_queue *f)
 
 		if (!p->ep)
 			p->ep = CONTAINER_OF(entry->fid, struct fid_ep, fid);
+		relay_watch(f->relay, (uint32_t)(p - f->peers));
 	}
 	return true;
 }

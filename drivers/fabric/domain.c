@@ -104,6 +104,10 @@ int fabric_open(struct fabric_queue *f, const struct fabric_options *options, st
 
 void fabric_close(struct fabric_queue *f)
 {
+	/* A call that is never refused would leak its socket. */
+	f->events_read = 0;
+	if (f->relay && f->mode->read_events)
+		f->mode->read_events(f);
 	FABRIC_CLOSE(f->listener);
 	FABRIC_CLOSE(f->receiver);
 	FABRIC_CLOSE(f->mr);

@@ -128,11 +128,6 @@ static void local_disconnect(struct rma_queue *q, uint32_t peer, bool is_polite)
 	local->peers[peer] = NULL;
 }
 
-static int local_attach(struct rma_queue *q, struct rma_window *w, struct error *error)
-{
-	return relay_attach(relay_of(q), w, error);
-}
-
 static int local_import(struct rma_queue *q, struct rma_window *w, const struct rma_key *key,
 			struct error *error)
 {
@@ -158,7 +153,6 @@ static const struct rma_driver local_rma = {
 	.offer = local_offer,
 	.connect = local_connect,
 	.disconnect = local_disconnect,
-	.attach = local_attach,
 	.import = local_import,
 	.drop = local_drop,
 };

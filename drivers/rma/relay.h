@@ -86,6 +86,9 @@ void relay_drop(struct relay *relay, struct rma_window *w);
 void relay_sent(struct relay *relay, struct relay_buffer *buffer, bool is_ok);
 void relay_received(struct relay *relay, struct relay_buffer *buffer, uint32_t size);
 
+/* The other side has connected, so its silence now counts. A key or a message shows that too. */
+void relay_watch(struct relay *relay, uint32_t peer);
+
 /*
  * The transport knows that a peer is lost. The queue faults at the next progress(), unless a
  * goodbye has been received by then. Harmless for a peer that has ended or never connected.

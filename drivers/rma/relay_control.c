@@ -137,17 +137,22 @@ int relay_connect(struct relay *r, uint32_t peer, struct error *error)
 	return 0;
 }
 
-/* A key shows that the other side has connected. Asking makes it watch us too. */
-void relay_import(struct relay *r, struct rma_window *w, const struct rma_key *key)
+/* Asking makes the peer watch us too. */
+void relay_watch(struct relay *r, uint32_t peer)
 {
-	struct link *l = relay_link(r, w->peer);
+	struct link *l = relay_link(r, peer);
 
-	w->key = key->place;
 	if (l && !l->is_watched) {
 		l->is_watched = true;
 		l->heard = r->now;
 		link_ask(r, l);
 	}
+}
+
+void relay_import(struct relay *r, struct rma_window *w, const struct rma_key *key)
+{
+	w->key = key->place;
+	relay_watch(r, w->peer);
 }
 
 int relay_attach(struct relay *r, struct rma_window *w, struct error *error)
