@@ -1,5 +1,5 @@
 /* What is the fabric driver's own: its providers, its keys, and whom it lets in. */
-#include <dirent.h>
+#include <glob.h>
 #include <sys/wait.h>
 
 #include "tests/harness/pattern.h"
@@ -24,7 +24,8 @@ static void write_config(const char *text)
 {
 	FILE *file = fopen(config, "we");
 
-	assert_non_null(file);
+	if (!file)
+		failf("%s: %m", config);
 	fputs(text, file);
 	assert_errno_ok(fclose(file));
 }
@@ -121,20 +122,20 @@ TEST(devices_that_do_not_match_say_how)
 
 static bool is_daemons_socket(const char *inode)
 {
-	char folder[32], target[64], wanted[64];
+	char pattern[32], wanted[64];
 	bool is_found = false;
-	DIR *fds;
+	glob_t fds;
 
-	snprintf(folder, sizeof(folder), "/proc/%d/fd", daemon_pid);
+	snprintf(pattern, sizeof(pattern), "/proc/%d/fd/*", daemon_pid);
 	snprintf(wanted, sizeof(wanted), "socket:[%s]", inode);
-	assert_non_null(fds = opendir(folder));
-	for (const struct dirent *fd; (fd = readdir(fds));) {
-		ssize_t size = readlinkat(dirfd(fds), fd->d_name, target, sizeof(target) - 1);
+	assert_int_equal(glob(pattern, 0, NULL, &fds), 0);
+	for (size_t i = 0; i < fds.gl_pathc; i++) {
+		char target[64] = "";
 
-		target[MAX(size, 0)] = '\0';
-		is_found |= strcmp(target, wanted) == 0;
+		is_found |= readlink(fds.gl_pathv[i], target, sizeof(target) - 1) > 0 &&
+			    strcmp(target, wanted) == 0;
 	}
-	closedir(fds);
+	globfree(&fds);
 	return is_found;
 }
 
@@ -145,7 +146,8 @@ TEST(a_queue_listens_on_its_address_alone)
 	FILE *table = fopen("/proc/net/tcp", "re");
 	unsigned count = 0;
 
-	assert_non_null(table);
+	if (!table)
+		failf("/proc/net/tcp: %m");
 	snprintf(wanted, sizeof(wanted), "%08X", htobe32(0x7f000002));
 	while (fgets(line, sizeof(line), table)) {
 		if (sscanf(line, "%*s %8s%*s %*s %2s %*s %*s %*s %*s %*s %23s", ip, status,

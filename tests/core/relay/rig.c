@@ -267,7 +267,7 @@ static int net_receive(struct relay_transport *t, struct relay_buffer *buffer)
 
 static void retire_packet(struct packet *p, bool is_ok)
 {
-	if (p->buffer)
+	if (p->from && p->buffer)
 		relay_sent(p->from->relay, p->buffer, is_ok);
 	list_remove(&p->node);
 	free(p);
