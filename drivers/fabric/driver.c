@@ -4,7 +4,7 @@
 #include "common/address.h"
 #include "drivers/fabric/fabric.h"
 
-#define DEFAULT_FRAGMENT_KIB 256
+#define DEFAULT_FRAGMENT_KIB 512
 #define DEFAULT_BUFFERS 16
 
 static int check_address(const char *value, struct error *error)
