@@ -17,3 +17,28 @@ foreach name, mpi : mpis
   endforeach
 endforeach
 executable('datatype-moves', 'test_moves.c', '../frames/gpu.c', dependencies: harness, kwargs: test_install)
+
+calls = []
+if nvcc.found()
+  fatbin = custom_target(
+    input: 'calls.cu',
+    output: 'calls.fatbin',
+    depfile: 'calls.fatbin.d',
+    command: [nvcc, nvcc_args, '-Xfatbin=-compress-all', '-fatbin'],
+  )
+  calls = custom_target(
+    input: fatbin,
+    output: 'calls_kernels.c',
+    command: [bin2c, '--const', '--type', 'longlong', '--name', 'calls_kernels', '@INPUT@'],
+    capture: true,
+  )
+endif
+executable(
+  'type-kernels',
+  'test_kernels.c',
+  '../frames/gpu.c',
+  calls,
+  c_args: nvcc.found() ? '-DHAVE_KERNELS' : [],
+  dependencies: harness,
+  kwargs: test_install,
+)

@@ -26,3 +26,13 @@ def test_moves_on_a_gpu(run_cmocka):
 def test_moves_on_the_model(run_cmocka, cuda_model):
     settings = [f"{name}={value}" for name, value in cuda_model.items()]
     run_cmocka("env", *settings, FOLDER / "datatype-moves", "gpu")
+
+
+@pytest.mark.gpu
+def test_kernels_on_a_gpu(run_cmocka):
+    run_cmocka(FOLDER / "type-kernels")
+
+
+def test_kernels_on_the_model(run_cmocka, cuda_model):
+    settings = [f"{name}={value}" for name, value in cuda_model.items()]
+    run_cmocka("env", *settings, FOLDER / "type-kernels")

@@ -2,6 +2,7 @@ model_kernels = [
   'dataplane/frames/kernels.cu',
   'dataplane/rma/kernels.cu',
   'dataplane/types/kernels.cu',
+  'tests/datatype/calls.cu',
   'tests/models/cuda/probes.cu',
   'tests/rma/conformance/kernels.cu',
 ]
