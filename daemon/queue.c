@@ -123,9 +123,9 @@ static int settle(struct queue *q, struct error *error)
 static int check_request(const Gpudx__V1__OpenQueue *request, const struct queue *from,
 			 struct error *error)
 {
-	uint32_t version = request->direction == GPUDX__V1__DIRECTION__RMA
-				   ? GPUDX_RMA_DESCRIPTOR_VERSION
-				   : GPUDX_DESCRIPTOR_VERSION;
+	static const uint32_t versions[] = { GPUDX_DESCRIPTOR_VERSION,
+					     GPUDX_RMA_DESCRIPTOR_VERSION };
+	uint32_t version = versions[request->direction == GPUDX__V1__DIRECTION__RMA];
 
 	if (request->ring_version != version)
 		return fail(error, EPROTONOSUPPORT,

@@ -93,7 +93,7 @@ static int start_queue(struct tenant *t)
 	return r;
 }
 
-static void reply_with_ring(struct tenant *t, const struct queue *q, Gpudx__V1__OpenedQueue *body,
+static void reply_with_ring(struct tenant *t, const struct queue *q, Gpudx__V1__OpenedQueue body,
 			    int bell)
 {
 	Gpudx__V1__RingLayout layout = GPUDX__V1__RING_LAYOUT__INIT;
@@ -108,13 +108,13 @@ static void reply_with_ring(struct tenant *t, const struct queue *q, Gpudx__V1__
 	layout.meta = g->meta;
 	layout.done = g->done;
 	layout.data = g->data;
-	body->ring = &layout;
-	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, body),
+	body.ring = &layout;
+	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, &body),
 		     &(struct wire_fds){ { q->memfd, bell }, 2 });
 }
 
 static void reply_with_channels(struct tenant *t, const struct queue *q,
-				Gpudx__V1__OpenedQueue *body, int bell)
+				Gpudx__V1__OpenedQueue body, int bell)
 {
 	Gpudx__V1__RmaLayout layout = GPUDX__V1__RMA_LAYOUT__INIT;
 	const struct rma *rma = q->rma;
@@ -129,8 +129,8 @@ static void reply_with_channels(struct tenant *t, const struct queue *q,
 	layout.state = rma->state_offset;
 	layout.gpu_state_bytes = rma->gpu_state_bytes;
 	layout.peer_timeout_ms = (uint32_t)(rma->core.peer_timeout_ns / GPUDX_MS);
-	body->rma = &layout;
-	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, body),
+	body.rma = &layout;
+	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, &body),
 		     &(struct wire_fds){ { q->memfd, bell, rma->gpu_state_fd },
 					 q->task.silent ? 3 : 2 });
 }
@@ -151,7 +151,7 @@ static void queue_started(struct tenant *t)
 	if (t->job.reloads != t->daemon->reload_applied)
 		queue_apply_policy(q);
 	body.queue = report_queue(q, &report);
-	(q->rma ? reply_with_channels : reply_with_ring)(t, q, &body, bell);
+	(q->rma ? reply_with_channels : reply_with_ring)(t, q, body, bell);
 }
 
 static int open_queue(struct tenant *t, const Gpudx__V1__OpenQueue *request, struct error *error)

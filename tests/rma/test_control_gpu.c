@@ -33,10 +33,13 @@ static uint64_t find(const struct end *e, gpudx_place place, uint64_t size)
 
 static uint64_t load(uint64_t address)
 {
+	const uint64_t *word = (uint64_t *)(uintptr_t)(address & ~(uint64_t)GPUDX_MAPPING_FLAGS);
 	uint64_t value;
 
+	if (!word)
+		failf("the place is not mapped");
 	model->run_kernels(true);
-	value = *(uint64_t *)(uintptr_t)(address & ~(uint64_t)GPUDX_MAPPING_FLAGS);
+	value = *word;
 	model->run_kernels(false);
 	return value;
 }

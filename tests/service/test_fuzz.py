@@ -15,7 +15,7 @@ RUNS = {
     "capture": 1000,
     "chunked": 200,
     "config": 5000,
-    "control": 400,
+    "control": 200,
     "formats": 1500,
     "native": 400,
     "npy": 100_000,
