@@ -19,6 +19,7 @@ foreach name : [
 endforeach
 
 subdir('gpu')
+subdir('proxy')
 subdir('relay')
 if import('fs').exists('matmul/meson.build')
   subdir('matmul')

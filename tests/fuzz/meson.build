@@ -34,6 +34,7 @@ fuzz_targets = {
     'uses': drivers,
     'wraps': ['getsockopt', 'recvmmsg', 'send', 'sendmmsg', 'setsockopt'],
   },
+  'slots': {'tests': '../core/proxy/rig.c', 'uses': common},
   'stream': {'tests': ['../frames/wire.c', '../harness/pattern.c'], 'uses': [gpudx, common]},
   'types': {'uses': [gpudx, common]},
   'url': {'uses': drivers, 'wraps': ['if_nametoindex']},

@@ -21,6 +21,7 @@ RUNS = {
     "npy": 100_000,
     "relay": 1000,
     "ring": 5000,
+    "slots": 5000,
     "stream": 80,
     "types": 3000,
     "url": 100_000,

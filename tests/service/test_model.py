@@ -1,4 +1,4 @@
-"""spin checks every interleaving of the ring's model, and catches each bug that is put into it."""
+"""spin checks every interleaving of the rings' models, and catches each bug put into them."""
 
 import re
 import shutil
@@ -22,6 +22,10 @@ SIZES = [
     ("tx", 2, 0, 3),
     ("tx", 2, 1, 2),
     ("tx", 1, 2, 4),
+    ("rma", 2, 1, 2),
+    ("rma", 3, 0, 1),
+    ("mail", 2, 1, 3),
+    pytest.param("rma", 3, 1, 2, marks=pytest.mark.soak),
     pytest.param("rx", 2, 1, 3, marks=pytest.mark.soak),
     pytest.param("tx", 2, 1, 3, marks=pytest.mark.soak),
 ]
@@ -43,6 +47,13 @@ BUGS = {
     "ONE_CHECKPOINT": ("tx", 1, 1, 2, "true_packets"),
     "COUNTERS_NOT_ROLLED_BACK": ("rx", 1, 1, 2, "true_packets"),
     "LIMIT_BEFORE_CHECKPOINT": ("tx", 1, 1, 4, ""),
+    "WATCHES_UNASKED": ("rma", 2, 0, 3, ""),
+    "ONE_TAG_A_SLOT": ("rma", 1, 0, 2, "words"),
+    "DONE_WHILE_FAULTED": ("rma", 1, 1, 1, "mine"),
+    "RECOVERY_KEEPS_SLOTS": ("rma", 2, 1, 2, ""),
+    "HALF_A_LETTER": ("mail", 1, 0, 2, "data"),
+    "TAKES_UNSAID": ("mail", 1, 0, 1, "word"),
+    "GIVES_UP_ON_MAIL": ("mail", 1, 0, 1, "word"),
 }
 
 

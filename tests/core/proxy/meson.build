@@ -1,0 +1,1 @@
+executable('test-proxy', 'rig.c', 'test_proxy.c', dependencies: harness, kwargs: test_install)
