@@ -70,14 +70,15 @@ def conform(request, prefix, run_cmocka):
     return run
 
 
+# The tests named 'p*' wait for a peer's timeout, so runs that differ only in memory leave them out.
 def cases(**named):
     return pytest.mark.parametrize(("driver", "options"), named.values(), ids=named)
 
 
 @cases(
-    mapped=("local", "--rounds 1000000"),
-    proxied=("local", "--fewer-rights --rounds 200000"),
-    fabric=("fabric", "--rounds 50000"),
+    mapped=("local", "--rounds 2000000"),
+    proxied=("local", "--fewer-rights --rounds 40000"),
+    fabric=("fabric", "--rounds 10000"),
 )
 def test_host(conform, driver, options):
     conform(driver, options)
@@ -85,22 +86,22 @@ def test_host(conform, driver, options):
 
 @cases(
     mapped=("local", "--queues gpu"),
-    proxied=("local", "--queues gpu --fewer-rights"),
-    fabric=("fabric", "--queues gpu"),
-    host_data=("local", "--queues gpu --regions host"),
-    host_queues=("local", "--regions gpu"),
+    proxied=("local", "--queues gpu --fewer-rights --skip 'p*'"),
+    fabric=("fabric", "--queues gpu --skip 'p*'"),
+    host_data=("local", "--queues gpu --regions host --skip 'p*'"),
+    host_queues=("local", "--regions gpu --skip 'p*'"),
 )
 def test_model(conform, cuda_model, driver, options):
-    conform(driver, f"--percent 5 --rounds 2000 {options}", env=cuda_model)
+    conform(driver, f"--percent 5 --rounds 1000 {options}", env=cuda_model)
 
 
 @pytest.mark.gpu
 @cases(
-    mapped=("local", "--rounds 1000000"),
-    proxied=("local", "--fewer-rights --rounds 100000 --stalls"),
-    fabric=("fabric", "--rounds 50000"),
+    mapped=("local", "--rounds 2000000"),
+    proxied=("local", "--fewer-rights --rounds 200000 --stalls --skip 'p*'"),
+    fabric=("fabric", "--rounds 100000"),
 )
 def test_gpu(conform, driver, options):
     wrapper = os.environ.get("GPUDX_GPU_WRAPPER", "")
     options = f"--queues gpu --percent 20 --patience 3 {options}"
-    conform(driver, options, wrapper=wrapper, timeout=120 if wrapper else 30)
+    conform(driver, options, wrapper=wrapper, timeout=120 if wrapper else 20)

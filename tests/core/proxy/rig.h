@@ -40,7 +40,8 @@ extern struct rig {
 	void (*meddle)(uint64_t *word);
 
 	struct started started[RIG_MOST_OPS];
-	unsigned count, rung, awaited; /* how many had started: in all, and at the last such ring() */
+	unsigned count, rung,
+		awaited; /* how many had started: in all, and at the last such ring() */
 } rig;
 
 /* Every counter is close to wrapping. */

@@ -104,7 +104,8 @@ TEST(neighbours_merge_up_to_a_signal)
 
 TEST(a_huge_put_is_cut_and_its_signal_comes_last)
 {
-	post(REQUEST_OF(PUT, PLACE(OURS_HUGE), PLACE(THEIRS_HUGE) + 1, 2 * GiB + 5, WORD, UINT64_MAX));
+	post(REQUEST_OF(PUT, PLACE(OURS_HUGE), PLACE(THEIRS_HUGE) + 1, 2 * GiB + 5, WORD,
+			UINT64_MAX));
 	assert_sizes((uint32_t[]){ GiB, GiB, 5, 0 }, 4);
 	for (unsigned i = 0; i < 3; i++) {
 		assert_int_equal(rig.started[i].op.local, PLACE(OURS_HUGE) + i * GiB);
@@ -377,7 +378,8 @@ static void match(const struct started *s)
 					     : r->op != GPUDX_OP_PUT ? RMA_PUT_BYTES
 					     : r->size               ? RMA_PUT
 								     : RMA_ADD);
-		assert_true(!r->size || (s->op.local + at == r->local && s->op.remote + at == r->remote));
+		assert_true(!r->size ||
+			    (s->op.local + at == r->local && s->op.remote + at == r->remote));
 		at += r->size;
 	} while (at < s->op.size && !r->signal);
 	assert_true(at == s->op.size && r->signal == s->op.signal && r->addend == s->op.addend);
@@ -440,7 +442,8 @@ static void run_trial(void)
 	}
 	for (const struct lane *l = lanes; l < lanes + RIG_CHANNELS; l++)
 		for (uint32_t i = 0; i < SLOTS_A_CHANNEL; i++)
-			assert_true(is_marker(&l->posted[i]) ? i < l->done : !!l->posted[i].started);
+			assert_true(is_marker(&l->posted[i]) ? i < l->done
+							     : !!l->posted[i].started);
 	assert_int_equal(rig.proxy.fault.code, 0);
 }
 

@@ -53,7 +53,7 @@ extern struct board {
 	struct step steps[MOST_STEPS];
 	struct outcome outcomes[MOST_ROLES];
 	struct vigil vigil;
-} *board;
+} * board;
 
 /* ends.c: tenants with a queue each, which last until the test ends. */
 
@@ -114,7 +114,8 @@ struct pair open_pair(struct shape shape);
 void rejoin(struct pair *pair);
 
 /* Any thread may use these two. */
-void area_write(const struct end *e, const struct area *a, size_t at, const void *from, size_t size);
+void area_write(const struct end *e, const struct area *a, size_t at, const void *from,
+		size_t size);
 void area_read(const struct end *e, const struct area *a, size_t at, void *to, size_t size);
 
 /* Compares every byte of both areas with what is expected. */
@@ -123,6 +124,16 @@ void assert_contents(const struct end *e);
 uint32_t random_below(uint32_t limit);
 
 /* script.c: steps are planned, and then run by the current poster. */
+
+enum poster {
+	BY_HOST,
+	BY_STREAM,
+	BY_GRAPH,
+	BY_THREAD,
+	BY_WARP,
+	BY_BLOCK,
+	BY_CROWD, /* many threads, each with steps of its own, in no order */
+};
 
 extern enum poster poster;
 
@@ -133,7 +144,8 @@ extern enum poster poster;
 #define for_each_poster() for_each_poster_from(BY_STREAM)
 
 const char *poster_name(void);
-unsigned poster_threads(void);
+/* Runs the poster's kernel of that name to its end. */
+void poster_launch(const struct end *e, const char *kernel, unsigned blocks, const void *args);
 bool is_in_stream_order(void);
 
 /* Further steps have this, and the suite's patience unless it has a timeout. */

@@ -15,9 +15,6 @@ struct board *board;
 
 static struct cuda_context *context;
 static struct cuda_module *module;
-static const char *const kernel_names[] = { "conformance_script", "conformance_rounds",
-					    "conformance_vigil" };
-static struct cuda_function *kernels[ARRAY_SIZE(kernel_names)];
 
 /* A context that has failed fails everything after it. */
 static void must(int result, const char *call)
@@ -59,8 +56,6 @@ void gpu_start(void)
 	MUST(cuDevicePrimaryCtxRetain, &context, 0);
 	MUST(cuCtxPushCurrent, context);
 	MUST(cuModuleLoadData, &module, conformance_kernels);
-	for (size_t i = 0; i < ARRAY_SIZE(kernels); i++)
-		MUST(cuModuleGetFunction, &kernels[i], module, kernel_names[i]);
 	MUST(cuMemHostAlloc, (void **)&board, sizeof(*board), 0);
 }
 
@@ -108,11 +103,10 @@ void stream_launch(struct cuda_stream *stream, const char *kernel, unsigned bloc
 		   unsigned threads, const void *args)
 {
 	void *parameters[] = { (void *)args };
+	struct cuda_function *function;
 
-	for (size_t i = 0; i < ARRAY_SIZE(kernels); i++)
-		if (strcmp(kernel, kernel_names[i]) == 0)
-			MUST(cuLaunchKernel, kernels[i], blocks, 1, 1, threads, 1, 1, 0, stream,
-			     parameters, NULL);
+	MUST(cuModuleGetFunction, &function, module, kernel);
+	MUST(cuLaunchKernel, function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, NULL);
 }
 
 void stream_capture(struct cuda_stream *stream)

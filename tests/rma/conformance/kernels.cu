@@ -7,41 +7,24 @@
 namespace
 {
 
-/* One copy of each, out of line, or the compiler would take minutes. */
-#define OUT_OF_LINE(call)                                                                          \
-	template <class Scope, class... Args>                                                      \
-	__device__ __noinline__ int call(const gpudx_rma_descriptor &q, const gpudx_how &how,      \
-					 Args... args)                                             \
-	{                                                                                          \
-		return gpudx::call<Scope>(q, args..., how);                                        \
-	}
-
-OUT_OF_LINE(put)
-OUT_OF_LINE(put_value)
-OUT_OF_LINE(put_signal)
-OUT_OF_LINE(get)
-OUT_OF_LINE(add)
-OUT_OF_LINE(flush)
-OUT_OF_LINE(wait_signal)
-
 template <class Scope>
 __device__ int perform(const gpudx_rma_descriptor &q, const step &s, gpudx_completion &completion)
 {
 	switch (s.call) {
 	case PUT:
-		return put<Scope>(q, s.how, s.to, s.from, s.size);
+		return gpudx::put<Scope>(q, s.to, s.from, s.size, s.how);
 	case PUT_VALUE:
-		return put_value<Scope>(q, s.how, s.to, s.value, (unsigned)s.size);
+		return gpudx::put_value<Scope>(q, s.to, s.value, (unsigned)s.size, s.how);
 	case PUT_SIGNAL:
-		return put_signal<Scope>(q, s.how, s.to, s.from, s.size, s.word, s.value);
+		return gpudx::put_signal<Scope>(q, s.to, s.from, s.size, s.word, s.value, s.how);
 	case GET:
-		return get<Scope>(q, s.how, s.to, s.from, s.size);
+		return gpudx::get<Scope>(q, s.to, s.from, s.size, s.how);
 	case ADD:
-		return add<Scope>(q, s.how, s.word, s.value);
+		return gpudx::add<Scope>(q, s.word, s.value, s.how);
 	case FLUSH:
-		return flush<Scope>(q, s.how);
+		return gpudx::flush<Scope>(q, s.how);
 	case WAIT:
-		return wait_signal<Scope>(q, s.how, s.word, s.value);
+		return gpudx::wait_signal<Scope>(q, s.word, s.value, s.how);
 	case NOTIFY:
 		return gpudx::notify<Scope>(q, s.value, s.how);
 	default:
@@ -50,8 +33,10 @@ __device__ int perform(const gpudx_rma_descriptor &q, const step &s, gpudx_compl
 }
 
 template <class Scope>
-__device__ void follow(const script_args &args, uint32_t first, uint32_t stride)
+__device__ void follow(const script_args &args)
 {
+	uint32_t first = (blockIdx.x * blockDim.x + threadIdx.x) / Scope::size();
+	uint32_t stride = gridDim.x * blockDim.x / Scope::size();
 	int status = 0;
 
 	for (uint32_t i = first; i < args.count && status == 0; i += stride) {
@@ -70,43 +55,46 @@ __device__ int send_round(const role &role, uint32_t number)
 {
 	const struct round r = round_of(&role, number);
 	gpudx_place to = role.theirs + r.at, from = role.mine + r.at;
-	gpudx_how deferred = role.how;
+	gpudx_how how = role.how;
 	int status = 0;
 
 	if (number >= role.window)
-		status = wait_signal<Scope>(role.q, role.how, role.my_word,
-					    uint64_t{ number - role.window + 1 });
+		status = gpudx::wait_signal<Scope>(role.q, role.my_word, number - role.window + 1,
+						   role.how);
 	if (status)
 		return status;
 	if (r.is_delayed)
 		__nanosleep(5000);
 	for (uint32_t i = Scope::rank(); i < r.size; i += Scope::size())
 		role.bytes[r.at + i] = round_byte(&r, i);
-	if (!r.is_split)
-		return put_signal<Scope>(role.q, role.how, to, from, uint64_t{ r.size },
-					 role.their_word, r.addend);
-	deferred.flags = GPUDX_DEFER;
-	status = put<Scope>(role.q, deferred, to + 2, from + 2, uint64_t{ r.size - 2 });
-	if (status == 0)
-		status = put<Scope>(role.q, role.how, to, from, uint64_t{ 2 });
-	return status ? status : add<Scope>(role.q, role.how, role.their_word, r.addend);
+		/* Few calls, and loops kept whole: each inlined copy takes a second to compile. */
+#pragma unroll 1
+	for (uint32_t end = r.size; r.is_split && end && status == 0; end = (end - 1) / 200 * 200) {
+		uint32_t at = (end - 1) / 200 * 200;
+
+		how.flags = at ? GPUDX_DEFER : 0;
+		status = gpudx::put<Scope>(role.q, to + at, from + at, end - at, how);
+	}
+	return status ? status
+		      : gpudx::put_signal<Scope>(role.q, to, from, r.is_split ? 0 : r.size,
+						 role.their_word, r.addend, role.how);
 }
 
 template <class Scope>
 __device__ int receive_round(const role &role, uint32_t number, uint64_t &sum, uint32_t *stale)
 {
 	const struct round r = round_of(&role, number);
-	gpudx_how glance = role.how;
+	gpudx_how how = role.how;
 	int status = -EAGAIN;
 
 	sum += r.addend;
-	glance.flags = GPUDX_NO_WAIT;
-	for (int tries = 0; r.is_polled && status == -EAGAIN && tries < 200; tries++) {
-		status = wait_signal<Scope>(role.q, glance, role.my_word, sum);
-		__nanosleep(100);
+#pragma unroll 1
+	for (int tries = 0; status == -EAGAIN; tries++) {
+		if (tries)
+			__nanosleep(100);
+		how.flags = r.is_polled && tries < 200 ? GPUDX_NO_WAIT : 0;
+		status = gpudx::wait_signal<Scope>(role.q, role.my_word, sum, how);
 	}
-	if (status == -EAGAIN)
-		status = wait_signal<Scope>(role.q, role.how, role.my_word, sum);
 	if (status)
 		return status;
 	/* Plain loads, as a user's would be: the L1 cache holds this place's last contents. */
@@ -116,7 +104,7 @@ __device__ int receive_round(const role &role, uint32_t number, uint64_t &sum, u
 	Scope::sync();
 	if (gpudx_dev_load32(stale))
 		return -EILSEQ;
-	return add<Scope>(role.q, role.how, role.their_word, uint64_t{ 1 });
+	return gpudx::add<Scope>(role.q, role.their_word, 1, role.how);
 }
 
 __device__ uint32_t stale_bytes[MOST_ROLES];
@@ -134,35 +122,27 @@ __device__ void play(const role &role, outcome *ret)
 		status = role.sends ? send_round<Scope>(role, number)
 				    : receive_round<Scope>(role, number, sum, stale);
 	if (status == 0)
-		status = flush<Scope>(role.q, role.how);
+		status = gpudx::flush<Scope>(role.q, role.how);
 	if (Scope::rank() == 0)
 		*ret = { status, number, *stale };
 }
 
 } // namespace
 
-GPUDX_KERNEL(conformance_script, script_args, BLOCK_THREADS)
-{
-	if (args.poster == BY_BLOCK)
-		follow<gpudx::block>(args, 0, 1);
-	else if (args.poster == BY_WARP)
-		follow<gpudx::warp>(args, 0, 1);
-	else
-		follow<gpudx::thread>(args, blockIdx.x * blockDim.x + threadIdx.x,
-				      gridDim.x * blockDim.x);
-}
+/* A pair for each scope: the compiler takes far longer over one kernel that has them all. */
+#define KERNELS_OF(scope)                                                                          \
+	GPUDX_KERNEL(conformance_script_##scope, script_args, BLOCK_THREADS)                       \
+	{                                                                                          \
+		follow<gpudx::scope>(args);                                                        \
+	}                                                                                          \
+	GPUDX_KERNEL(conformance_rounds_##scope, rounds_args, BLOCK_THREADS)                       \
+	{                                                                                          \
+		play<gpudx::scope>(args.roles[blockIdx.x], &args.outcomes[blockIdx.x]);            \
+	}
 
-GPUDX_KERNEL(conformance_rounds, rounds_args, BLOCK_THREADS)
-{
-	const role &role = args.roles[blockIdx.x];
-
-	if (args.poster == BY_BLOCK)
-		play<gpudx::block>(role, &args.outcomes[blockIdx.x]);
-	else if (args.poster == BY_WARP)
-		play<gpudx::warp>(role, &args.outcomes[blockIdx.x]);
-	else
-		play<gpudx::thread>(role, &args.outcomes[blockIdx.x]);
-}
+KERNELS_OF(thread)
+KERNELS_OF(warp)
+KERNELS_OF(block)
 
 GPUDX_KERNEL(conformance_vigil, vigil_args, 32)
 {

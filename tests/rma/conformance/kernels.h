@@ -4,16 +4,6 @@
 #include <gpudx/place.h>
 #include <gpudx/sync.h>
 
-enum poster {
-	BY_HOST,
-	BY_STREAM,
-	BY_GRAPH,
-	BY_THREAD,
-	BY_WARP,
-	BY_BLOCK,
-	BY_CROWD, /* many threads, each with steps of its own, in no order */
-};
-
 #define BLOCK_THREADS 96
 #define CROWD_BLOCKS 4
 
@@ -45,7 +35,6 @@ struct step {
 /* Each poster stops at its first step that fails. */
 struct script_args {
 	struct gpudx_rma_descriptor q;
-	enum poster poster;
 	uint32_t count;
 	struct step *steps;
 };
@@ -77,14 +66,13 @@ struct outcome {
 /* Block i plays role i. */
 struct rounds_args {
 	struct role roles[MOST_ROLES];
-	enum poster poster;
 	struct outcome *outcomes;
 };
 
 struct round {
 	uint32_t key, at, size;
 	uint64_t addend;
-	bool is_split;   /* two puts and an add, in place of a put with a signal */
+	bool is_split;   /* several puts, and then a signal with no data */
 	bool is_polled;  /* the receiver's waits come and go */
 	bool is_delayed; /* the sender gives the receiver time to settle into its wait */
 };

@@ -16,6 +16,7 @@ static const char usage[] =
 	"  --rounds N                       of put and signal; default: 100000, scaled\n"
 	"  --patience SECONDS               of each wait; default: 20\n"
 	"  --cut COMMAND, --mend COMMAND    take the link down and up, and add a test of that\n"
+	"  --skip PATTERN                   leaves those tests out\n"
 	"  --stalls                         adds the test of time slices, which needs a real GPU\n";
 
 struct settings settings = { .devices = { "local" }, .percent = 100, .patience_ns = PATIENCE };
@@ -53,13 +54,21 @@ static unsigned number_of(const char *text)
 static void parse(int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "near", 1, NULL, 'n' },         { "far", 1, NULL, 'f' },
-		{ "device", 1, NULL, 'd' },       { "far-device", 1, NULL, 'D' },
-		{ "queues", 1, NULL, 'q' },       { "regions", 1, NULL, 'r' },
-		{ "fewer-rights", 0, NULL, 'F' }, { "percent", 1, NULL, 'p' },
-		{ "rounds", 1, NULL, 'R' },       { "patience", 1, NULL, 'P' },
-		{ "cut", 1, NULL, 'c' },          { "mend", 1, NULL, 'm' },
-		{ "stalls", 0, NULL, 's' },       { NULL, 0, NULL, 0 },
+		{ "near", 1, NULL, 'n' },
+		{ "far", 1, NULL, 'f' },
+		{ "device", 1, NULL, 'd' },
+		{ "far-device", 1, NULL, 'D' },
+		{ "queues", 1, NULL, 'q' },
+		{ "regions", 1, NULL, 'r' },
+		{ "fewer-rights", 0, NULL, 'F' },
+		{ "percent", 1, NULL, 'p' },
+		{ "rounds", 1, NULL, 'R' },
+		{ "patience", 1, NULL, 'P' },
+		{ "cut", 1, NULL, 'c' },
+		{ "mend", 1, NULL, 'm' },
+		{ "stalls", 0, NULL, 's' },
+		{ "skip", 1, NULL, 'S' },
+		{ NULL, 0, NULL, 0 },
 	};
 	const char *regions = NULL;
 	int option;
@@ -83,6 +92,8 @@ static void parse(int argc, char **argv)
 			settings.patience_ns = number_of(optarg) * GPUDX_SECOND;
 		else if (option == 'c' || option == 'm')
 			*(option == 'c' ? &settings.cut : &settings.mend) = optarg;
+		else if (option == 'S')
+			cmocka_set_skip_filter(optarg);
 		else if (option == 's')
 			settings.counts_stalls = true;
 		else

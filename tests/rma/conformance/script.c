@@ -19,9 +19,17 @@ const char *poster_name(void)
 	return names[poster];
 }
 
-unsigned poster_threads(void)
+void poster_launch(const struct end *e, const char *kernel, unsigned blocks, const void *args)
 {
-	return poster == BY_THREAD ? 1 : poster == BY_WARP ? 32 : BLOCK_THREADS;
+	unsigned threads = poster == BY_THREAD ? 1 : poster == BY_WARP ? 32 : BLOCK_THREADS;
+	char name[64];
+
+	snprintf(name, sizeof(name), "conformance_%s_%s", kernel,
+		 poster == BY_WARP    ? "warp"
+		 : poster == BY_BLOCK ? "block"
+				      : "thread");
+	stream_launch(e->stream, name, blocks, threads, args);
+	stream_wait(e->stream);
 }
 
 bool is_in_stream_order(void)
@@ -159,7 +167,7 @@ static int first_status(void)
 
 static int run_once(struct end *e, unsigned replays)
 {
-	struct script_args args = { e->descriptor, poster, step_count, board->steps };
+	struct script_args args = { e->descriptor, step_count, board->steps };
 	struct share all = { .end = e, .stride = 1 };
 	/* Completions are taken at once, so they have no place in a graph. */
 	bool takes = step_count && board->steps[0].call == TAKE;
@@ -177,9 +185,7 @@ static int run_once(struct end *e, unsigned replays)
 		stream_wait(e->stream);
 		return first_status() ?: gpudx_rma_status(e->q);
 	} else {
-		stream_launch(e->stream, "conformance_script", poster == BY_CROWD ? CROWD_BLOCKS : 1,
-			      poster_threads(), &args);
-		stream_wait(e->stream);
+		poster_launch(e, "script", poster == BY_CROWD ? CROWD_BLOCKS : 1, &args);
 	}
 	return first_status();
 }
@@ -202,9 +208,9 @@ int run(struct end *e)
 
 void assert_status(struct end *e, int status, int expected, const char *file, int line)
 {
-	static const char *const calls[] = { "put",   "put_value",   "put_signal",
-					     "get",   "add",         "flush",
-					     "wait_signal", "notify", "next_completion" };
+	static const char *const calls[] = { "put",         "put_value", "put_signal",
+					     "get",         "add",       "flush",
+					     "wait_signal", "notify",    "next_completion" };
 
 	if (status == expected)
 		return;

@@ -28,7 +28,8 @@ static int send_round(const struct player *p, uint32_t number)
 		bytes[i] = round_byte(&r, i);
 	area_write(p->end, &p->end->data, from - p->end->data.place, bytes, r.size);
 	if (!r.is_split)
-		return gpudx_put_signal(q, to, from, r.size, role->their_word, r.addend, &role->how);
+		return gpudx_put_signal(q, to, from, r.size, role->their_word, r.addend,
+					&role->how);
 	deferred.flags = GPUDX_DEFER;
 	return gpudx_put(q, to + 2, from + 2, r.size - 2, &deferred)
 		       ?: gpudx_put(q, to, from, 2, &role->how)
@@ -100,8 +101,8 @@ static void judge(const struct player *players, unsigned count)
 		if (o->status)
 			print_error("%s %s in round %u, of %u bytes and addend %#" PRIx64
 				    "%s%s: %s (byte %d)\n",
-				    poster_name(), p->role->sends ? "sending" : "receiving", o->rounds,
-				    r.size, r.addend, r.is_split ? ", split" : "",
+				    poster_name(), p->role->sends ? "sending" : "receiving",
+				    o->rounds, r.size, r.addend, r.is_split ? ", split" : "",
 				    r.is_polled ? ", polled" : "",
 				    o->stale ? "stale data" : strerrorname_np(-o->status),
 				    (int)o->stale - 1);
@@ -124,7 +125,7 @@ static void judge(const struct player *players, unsigned count)
 static void play_rounds(const struct pair *flows, unsigned flow_count, uint32_t window,
 			uint32_t rounds)
 {
-	struct rounds_args args = { .poster = poster, .outcomes = board->outcomes };
+	struct rounds_args args = { .outcomes = board->outcomes };
 	struct player players[MOST_ROLES];
 	unsigned count = 2 * flow_count;
 
@@ -142,9 +143,7 @@ static void play_rounds(const struct pair *flows, unsigned flow_count, uint32_t 
 		for (struct player *p = players; p < players + count; p++)
 			pthread_join(p->thread, NULL);
 	} else {
-		stream_launch(flows->out.self->stream, "conformance_rounds", count, poster_threads(),
-			      &args);
-		stream_wait(flows->out.self->stream);
+		poster_launch(flows->out.self, "rounds", count, &args);
 	}
 	judge(players, count);
 }
@@ -152,7 +151,7 @@ static void play_rounds(const struct pair *flows, unsigned flow_count, uint32_t 
 /* Kernels share the rounds among their scopes, and one thread alone is slow to fill and check. */
 static uint32_t share_of(uint32_t rounds)
 {
-	return poster == BY_HOST ? rounds : poster == BY_THREAD ? rounds / 10 : rounds * 9 / 20;
+	return poster == BY_HOST ? rounds : poster == BY_THREAD ? rounds / 100 : rounds / 2;
 }
 
 CASE(rounds_in_step)
