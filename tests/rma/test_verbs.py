@@ -1,14 +1,15 @@
 """The verbs driver on Soft-RoCE. One boot serves all the tests."""
 
 import contextlib
+import os
 import shutil
 
 import pytest
-from vm import Guest, add_soft_roce, why_no_vm
+from vm import CUT_LINK, MEND_LINK, Guest, add_soft_roce, why_no_vm
 
 pytestmark = [pytest.mark.compiler, pytest.mark.timeout(900)]
 TESTS = "/usr/local/libexec/gpudx-tests"
-PROGRAMS = ["verbs-paths", "verbs-plain", "nic-model.so", "cuda-model/libcuda.so.1"]
+PROGRAMS = ["conformance-rma", "verbs-paths", "verbs-plain", "nic-model.so", "cuda-model/libcuda.so.1"]
 LIBRARIES = f"LD_LIBRARY_PATH=/usr/local/lib:{TESTS}/cuda-model"
 MODELLED = """
 [device a]
@@ -25,6 +26,14 @@ driver = verbs
 gid_index = 200
 [user root]
 devices = a, b, absent, no-gid
+destinations = 192.0.2.0/30
+"""
+UNMODELLED = """
+[device net]
+driver = verbs
+interface = {interface}
+[user root]
+devices = net
 destinations = 192.0.2.0/30
 """
 
@@ -95,3 +104,24 @@ def test_against_plain_verbs(guest, modelled):
 
 def test_paths_and_their_order(guest, modelled):
     assert passes(guest, f"{modelled} {TESTS}/verbs-paths")
+
+
+@pytest.fixture(scope="module")
+def conformance(guest):
+    """The suite's command, for two daemons that have Soft-RoCE as it is."""
+    (guest.share / "cut").write_text(CUT_LINK)
+    (guest.share / "mend").write_text(MEND_LINK)
+    with (
+        daemon(guest, "near", UNMODELLED.format(interface="wire0"), LIBRARIES),
+        daemon(guest, "far", UNMODELLED.format(interface="wire1"), LIBRARIES),
+    ):
+        yield (
+            f"{LIBRARIES} {TESTS}/conformance-rma --near /run/near --far /run/far --device net"
+            " --cut 'sh /share/cut' --mend 'sh /share/mend' --patience 60"
+        )
+
+
+@pytest.mark.parametrize("queues", ["host", "gpu"])
+def test_conformance(guest, conformance, queues):
+    options = f"--queues {queues} --percent 1 --rounds 200"
+    assert passes(guest, f"{conformance} {options} {os.environ.get('GPUDX_CONFORMANCE', '')}")
