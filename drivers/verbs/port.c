@@ -4,6 +4,7 @@
 #include "common/text.h"
 
 #define ANY UINT32_MAX
+#define MOST_GIDS 2000 /* in use on a device; the kernel takes a buffer of under 64 KiB */
 
 /* What the section asks for. */
 struct wish {
@@ -67,7 +68,8 @@ static int rank(const struct ibv_gid_entry *entry, const struct wish *wish)
 {
 	struct in6_addr ip;
 
-	if ((wish->ifindex != ANY && entry->ndev_ifindex != wish->ifindex) ||
+	if (entry->gid_index > UINT8_MAX || (wish->port != ANY && entry->port_num != wish->port) ||
+	    (wish->ifindex != ANY && entry->ndev_ifindex != wish->ifindex) ||
 	    (wish->gid_index != ANY && entry->gid_index != wish->gid_index))
 		return 0;
 	if (entry->gid_type != IBV_GID_TYPE_ROCE_V2)
@@ -81,24 +83,19 @@ static int rank(const struct ibv_gid_entry *entry, const struct wish *wish)
 /* Takes the best GID of the open device's active ports. Returns whether there is one. */
 static bool choose_gid(struct verbs_port *port, const struct wish *wish)
 {
+	autofree struct ibv_gid_entry *all = calloc(MOST_GIDS, sizeof(*all));
+	ssize_t count = all ? ibv_query_gid_table(port->context, all, MOST_GIDS, 0) : 0;
 	int best = 0;
 
-	for (uint32_t number = 1; number <= port->limits.phys_port_cnt; number++) {
+	for (ssize_t i = 0; i < count; i++) {
 		struct ibv_port_attr link;
 
-		if ((wish->port != ANY && number != wish->port) ||
-		    ibv_query_port(port->context, (uint8_t)number, &link) != 0 ||
-		    link.state != IBV_PORT_ACTIVE)
-			continue;
-		for (int i = 0; i < MIN(link.gid_tbl_len, UINT8_MAX + 1); i++) {
-			struct ibv_gid_entry entry;
-
-			if (ibv_query_gid_ex(port->context, number, (uint32_t)i, &entry, 0) != 0 ||
-			    rank(&entry, wish) <= best)
-				continue;
-			best = rank(&entry, wish);
+		if (rank(&all[i], wish) > best &&
+		    ibv_query_port(port->context, (uint8_t)all[i].port_num, &link) == 0 &&
+		    link.state == IBV_PORT_ACTIVE) {
+			best = rank(&all[i], wish);
 			port->link = link;
-			port->gid = entry;
+			port->gid = all[i];
 		}
 	}
 	return best > 0;

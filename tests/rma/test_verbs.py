@@ -1,7 +1,10 @@
-"""The verbs driver on Soft-RoCE. One boot serves all the tests."""
+"""The verbs driver on Soft-RoCE. One boot serves all the tests.
+
+The guest is emulated, so only `-m soak` runs the conformance cases that leave a driver alone.
+"""
 
 import contextlib
-import os
+import shlex
 import shutil
 
 import pytest
@@ -9,8 +12,15 @@ from vm import CUT_LINK, MEND_LINK, Guest, add_soft_roce, why_no_vm
 
 pytestmark = [pytest.mark.compiler, pytest.mark.timeout(900)]
 TESTS = "/usr/local/libexec/gpudx-tests"
-PROGRAMS = ["conformance-rma", "verbs-paths", "verbs-plain", "nic-model.so", "cuda-model/libcuda.so.1"]
+PROGRAMS = [
+    "conformance-rma",
+    "verbs-paths",
+    "verbs-plain",
+    "nic-model.so",
+    "cuda-model/libcuda.so.1",
+]
 LIBRARIES = f"LD_LIBRARY_PATH=/usr/local/lib:{TESTS}/cuda-model"
+NIC_DMA_BUF = 1  # of tests/models/nic/nic.h
 MODELLED = """
 [device a]
 driver = verbs
@@ -85,7 +95,7 @@ def daemon(guest, name, config, environment):
 def passes(guest, command):
     result = guest.run(f"{command} 2>&1", check=False, timeout=600)
     print(result.stdout)
-    return result.returncode == 0 and "[  PASSED  ]" in result.stdout
+    return result.returncode == 0 and "[       OK ]" in result.stdout
 
 
 @pytest.fixture(scope="module")
@@ -107,21 +117,40 @@ def test_paths_and_their_order(guest, modelled):
 
 
 @pytest.fixture(scope="module")
-def conformance(guest):
-    """The suite's command, for two daemons that have Soft-RoCE as it is."""
-    (guest.share / "cut").write_text(CUT_LINK)
-    (guest.share / "mend").write_text(MEND_LINK)
+def two_daemons(guest):
+    """They have Soft-RoCE as it is."""
     with (
         daemon(guest, "near", UNMODELLED.format(interface="wire0"), LIBRARIES),
         daemon(guest, "far", UNMODELLED.format(interface="wire1"), LIBRARIES),
     ):
-        yield (
-            f"{LIBRARIES} {TESTS}/conformance-rma --near /run/near --far /run/far --device net"
-            " --cut 'sh /share/cut' --mend 'sh /share/mend' --patience 60"
-        )
+        yield "--near /run/near --far /run/far --device net"
 
 
-@pytest.mark.parametrize("queues", ["host", "gpu"])
-def test_conformance(guest, conformance, queues):
-    options = f"--queues {queues} --percent 1 --rounds 200"
-    assert passes(guest, f"{conformance} {options} {os.environ.get('GPUDX_CONFORMANCE', '')}")
+def conforms(guest, options, cases):
+    link = shlex.join(["--cut", CUT_LINK, "--mend", MEND_LINK])
+    command = f"{LIBRARIES} {TESTS}/conformance-rma --percent 1 --rounds 200 --patience 60 {link}"
+    return all(passes(guest, f"{command} {options} '{case}'") for case in cases.split())
+
+
+def some_or_all(cases):
+    everything = pytest.param("*", marks=pytest.mark.soak, id="all")
+    return pytest.mark.parametrize("cases", [pytest.param(cases, id="some"), everything])
+
+
+@some_or_all(
+    "sizes_* large_* its_own_peer rounds_in_a_window one_word_* revoked_* disconnected_*"
+    " peer_killed_* region_freed_* link_cut_*"
+)
+def test_conformance_in_host_memory(guest, two_daemons, cases):
+    assert conforms(guest, two_daemons, cases)
+
+
+@some_or_all("large_* rounds_in_a_window revoked_* peer_killed_while_receiving region_freed_*")
+def test_conformance_in_staged_gpu_memory(guest, two_daemons, cases):
+    assert conforms(guest, f"{two_daemons} --queues gpu", cases)
+
+
+@some_or_all("rounds_in_a_window region_freed_*")
+def test_conformance_in_direct_gpu_memory(guest, modelled, cases):
+    guest.run(rf"printf '\x{NIC_DMA_BUF:02x}' | dd of=/run/nic conv=notrunc")
+    assert conforms(guest, "--near /run/modelled --device a --far-device b --queues gpu", cases)
