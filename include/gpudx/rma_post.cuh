@@ -153,23 +153,25 @@ __device__ __forceinline__ gpudx_span post_slot(const gpudx_rma_descriptor &q, c
 __device__ __forceinline__ int post(const gpudx_rma_descriptor &q, const gpudx_how &how,
 				    gpudx_rma_request r)
 {
-	const char *payload = nullptr;
+	gpudx_rma_mapping source = {};
 	gpudx_rma_slot slot;
 	bool has_more;
 
 	/* The daemon would need the copy engine for these, and that takes 7 microseconds. */
 	if (q.flags & GPUDX_RMA_HAS_PAYLOADS && r.op == GPUDX_OP_PUT &&
-	    r.size <= GPUDX_SLOT_PAYLOAD)
-		payload = gpudx_rma_reach(&q, r.local, r.size, 0);
+	    r.size - 1 < GPUDX_SLOT_PAYLOAD)
+		source = gpudx_rma_mapping_of(&q, r.local);
+	fence_system();
+
+	const char *payload = gpudx_mapping_reach(source, r.local, r.size, GPUDX_MAPPING_IMPORT, 0);
+
 	if (payload && r.size <= 8) {
 		r.op = GPUDX_OP_PUT_VALUE;
 		r.local = load_bytes(payload, (uint32_t)r.size);
 		payload = nullptr;
-	}
-	if (payload)
+	} else if (payload) {
 		r.op = GPUDX_OP_PUT_COPY;
-	else
-		fence_system();
+	}
 
 #pragma unroll 1
 	do {

@@ -96,37 +96,44 @@ GPUDX_INLINE bool gpudx_rma_cut(struct gpudx_rma_request *r, uint32_t flags,
 	return !is_last;
 }
 
-/* The address of bytes that the tenant's threads can reach, or 0. */
-GPUDX_INLINE uint64_t gpudx_rma_find(GPUDX_RMA_Q, gpudx_place place, uint64_t size,
-				     uint32_t *ret_flags)
+/* A copy of the entry that may hold a place. Loading it early hides a trip to the L2 cache. */
+GPUDX_INLINE struct gpudx_rma_mapping gpudx_rma_mapping_of(GPUDX_RMA_Q, gpudx_place place)
 {
 	const struct gpudx_rma_mapping *m = &q->state->mappings[GPUDX_PLACE_INDEX(place)];
-	uint64_t last = gpudx_dev_load64(&m->last), address = gpudx_dev_load64(&m->address);
+	struct gpudx_rma_mapping copy;
 
-	*ret_flags = (uint32_t)address & GPUDX_MAPPING_FLAGS;
-	if (!last || (place ^ last) >> GPUDX_PLACE_OFFSET_BITS || place > last ||
-	    size - 1 > last - place)
-		return 0;
-	return address - *ret_flags + GPUDX_PLACE_OFFSET(place);
+	copy.last = gpudx_dev_load64(&m->last);
+	copy.address = gpudx_dev_load64(&m->address);
+	return copy;
 }
 
-/* The same for one kind of mapping: `wanted` is GPUDX_MAPPING_IMPORT, or 0 for an attachment. */
+/* The address of some bytes, if they lie in the mapping and its `flags` are as `wanted`; or NULL.
+ */
+GPUDX_INLINE char *gpudx_mapping_reach(struct gpudx_rma_mapping m, gpudx_place place, uint64_t size,
+				       uint32_t flags, uint32_t wanted)
+{
+	bool holds = m.last && (place ^ m.last) >> GPUDX_PLACE_OFFSET_BITS == 0 &&
+		     place <= m.last && size - 1 <= m.last - place && (m.address & flags) == wanted;
+	uint64_t address = (m.address & ~(uint64_t)GPUDX_MAPPING_FLAGS) + GPUDX_PLACE_OFFSET(place);
+
+	return (char *)(uintptr_t)(holds ? address : 0);
+}
+
+/* Bytes that the tenant's threads can reach. `wanted` is GPUDX_MAPPING_IMPORT, or 0 for their own.
+ */
 GPUDX_INLINE char *gpudx_rma_reach(GPUDX_RMA_Q, gpudx_place place, uint64_t size, uint32_t wanted)
 {
-	uint32_t flags;
-	uint64_t address = gpudx_rma_find(q, place, size, &flags);
-
-	return (char *)(uintptr_t)((flags & GPUDX_MAPPING_IMPORT) == wanted ? address : 0);
+	return gpudx_mapping_reach(gpudx_rma_mapping_of(q, place), place, size,
+				   GPUDX_MAPPING_IMPORT, wanted);
 }
 
 /* A peer's word that the tenant's threads can add to themselves, or NULL. */
 GPUDX_INLINE uint64_t *gpudx_rma_reach_word(GPUDX_RMA_Q, gpudx_place place)
 {
-	uint32_t flags;
-	uint64_t address = gpudx_rma_find(q, place, 8, &flags);
+	char *word = gpudx_mapping_reach(gpudx_rma_mapping_of(q, place), place, 8,
+					 GPUDX_MAPPING_FLAGS, GPUDX_MAPPING_IMPORT);
 
-	return (uint64_t *)(uintptr_t)(flags == GPUDX_MAPPING_IMPORT && place % 8 == 0 ? address
-										       : 0);
+	return place % 8 ? NULL : (uint64_t *)word;
 }
 
 /* Where a request's bytes come from and go, if the tenant's threads can move them. */

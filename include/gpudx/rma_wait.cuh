@@ -45,14 +45,36 @@ __device__ __forceinline__ bool read_mail(const gpudx_rma_mailbox *box, uint32_t
 	return is_whole;
 }
 
+__device__ __forceinline__ uint64_t addend_of(const uint64_t (&fields)[GPUDX_MAIL_FIELDS])
+{
+	return fields[GPUDX_MAIL_ADDEND] << 16 >> 16;
+}
+
+/* The signal that a thread waits for. */
+struct awaited {
+	gpudx_place place;
+	gpudx_rma_mapping mapping;
+	const uint64_t *word;
+	uint64_t value;
+};
+
+/* Mail is mostly for the signal's own region, which needs no looking up. */
+__device__ __forceinline__ char *reach_near(const gpudx_rma_descriptor &q, const awaited &near,
+					    gpudx_place place, uint32_t size)
+{
+	char *at = gpudx_mapping_reach(near.mapping, place, size, 0, 0);
+
+	return at || size == 0 ? at : gpudx_rma_reach(&q, place, size, 0);
+}
+
 /* False if this kernel cannot reach the places, which leaves the put to the daemon. */
-__device__ __forceinline__ bool deliver(const gpudx_rma_descriptor &q,
+__device__ __forceinline__ bool deliver(const gpudx_rma_descriptor &q, const awaited &near,
 					const uint64_t (&fields)[GPUDX_MAIL_FIELDS])
 {
 	const gpudx_rma_mailbox *box = &q.header->mailbox;
 	uint32_t size = (uint32_t)(fields[GPUDX_MAIL_ADDEND] >> 48);
-	char *to = gpudx_rma_reach(&q, fields[GPUDX_MAIL_TO], size, 0);
-	char *signal = gpudx_rma_reach(&q, fields[GPUDX_MAIL_SIGNAL], 8, 0);
+	char *to = reach_near(q, near, fields[GPUDX_MAIL_TO], size);
+	char *signal = reach_near(q, near, fields[GPUDX_MAIL_SIGNAL], 8);
 
 	if (!signal || (size && !to))
 		return false;
@@ -75,14 +97,13 @@ __device__ __forceinline__ bool deliver(const gpudx_rma_descriptor &q,
 			store_bytes(to + at, words[at / 8], min(size - at, 8U));
 	}
 	fence_gpu();
-	atomicAdd(reinterpret_cast<unsigned long long *>(signal),
-		  fields[GPUDX_MAIL_ADDEND] << 16 >> 16);
+	atomicAdd(reinterpret_cast<unsigned long long *>(signal), addend_of(fields));
 	return true;
 }
 
 /* The one waiter that reads the header, and takes mail, for them all. `offer` is open. */
 __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint64_t offer,
-					    const uint64_t *word, uint64_t value, uint64_t start,
+					    const awaited &signal, uint64_t start,
 					    uint64_t timeout_ns)
 {
 	gpudx_rma_mailbox *box = &q.header->mailbox;
@@ -94,12 +115,20 @@ __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint6
 		gpudx_sys_store64(&box->offer, offer);
 	for (unsigned polls = 1;; polls++) {
 		uint64_t fields[GPUDX_MAIL_FIELDS];
+		/* Read beside the mail and brought up to date by hand, to save two waits. */
+		uint64_t seen = has_mailbox ? gpudx_sys_load64(signal.word)
+					    : gpudx_sys_load_acquire64(signal.word);
 		bool has_mail = has_mailbox && read_mail(box, (uint32_t)(offer >> 32), fields);
+		bool is_taken = has_mail && deliver(q, signal, fields);
 
-		if (has_mail && deliver(q, fields))
+		if (is_taken)
 			offer = offer >> 32 << 32 | offer >> 32;
-		/* Mail comes only between copies, and those may have brought the signal. */
-		if (gpudx_has_reached(gpudx_sys_load_acquire64(word), value)) {
+		if (is_taken && fields[GPUDX_MAIL_SIGNAL] == signal.place)
+			seen += addend_of(fields);
+		/* A delivery has fenced already. */
+		if (gpudx_has_reached(seen, signal.value)) {
+			if (has_mailbox && !is_taken)
+				gpudx_sys_load_acquire64(signal.word);
 			status = 0;
 			break;
 		}
@@ -127,7 +156,9 @@ __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint6
 __device__ __forceinline__ int await_signal(const gpudx_rma_descriptor &q, gpudx_place place,
 					    uint64_t value, uint64_t timeout_ns)
 {
-	const auto *word = reinterpret_cast<const uint64_t *>(gpudx_rma_reach(&q, place, 8, 0));
+	gpudx_rma_mapping mapping = gpudx_rma_mapping_of(&q, place);
+	const auto *word = reinterpret_cast<const uint64_t *>(
+		gpudx_mapping_reach(mapping, place, 8, GPUDX_MAPPING_IMPORT, 0));
 	uint64_t start = 0;
 
 	if (!word || place % 8)
@@ -142,7 +173,8 @@ __device__ __forceinline__ int await_signal(const gpudx_rma_descriptor &q, gpudx
 			return -(int)status;
 		if (!(offer & next_ticket) &&
 		    gpudx_dev_cas64(&q.state->offer, offer, offer + next_ticket))
-			return watch_signal(q, offer + next_ticket, word, value, start, timeout_ns);
+			return watch_signal(q, offer + next_ticket, { place, mapping, word, value },
+					    start, timeout_ns);
 		if (gpudx_expired(&start, timeout_ns))
 			return -ETIMEDOUT;
 		gpudx_pause();

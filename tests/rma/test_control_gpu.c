@@ -21,14 +21,15 @@ static uint64_t find(const struct end *e, gpudx_place place, uint64_t size)
 {
 	struct gpudx_rma_descriptor d;
 	uint64_t address;
-	uint32_t flags;
+	struct gpudx_rma_mapping mapping;
 
 	assert_ok(gpudx_rma_get_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION, &d));
 	assert_int_equal(d.flags, GPUDX_RMA_MAPS_PEERS);
 	model->run_kernels(true);
-	address = gpudx_rma_find(&d, place, size, &flags);
+	mapping = gpudx_rma_mapping_of(&d, place);
 	model->run_kernels(false);
-	return address ? address | flags : 0;
+	address = (uintptr_t)gpudx_mapping_reach(mapping, place, size, 0, 0);
+	return address ? address | (mapping.address & GPUDX_MAPPING_FLAGS) : 0;
 }
 
 static uint64_t load(uint64_t address)
