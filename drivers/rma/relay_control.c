@@ -214,14 +214,25 @@ void relay_disconnect(struct relay *r, uint32_t peer, bool is_polite)
 	free(l);
 }
 
+/* What is left of it would look the window up again, and might find another. */
+static void fail_long_put(struct relay *r, struct link *l, const struct rma_window *w)
+{
+	struct proxy *proxy = &r->q->proxy;
+	const struct rma_op *op = &l->long_put;
+
+	if (op->size &&
+	    (proxy_window(proxy, op->local) == w || proxy_window(proxy, op->remote) == w ||
+	     (op->signal && proxy_window(proxy, op->signal) == w))) {
+		proxy_fault(proxy, FAULT_HANDLE, RMA_NO_PEER);
+		link_end_long_put(r, l);
+	}
+}
+
 static void fail_users(struct relay *r, struct link *l, const struct rma_window *attachment)
 {
 	struct proxy *proxy = &r->q->proxy;
 
-	if (l->long_put.size && proxy_window(proxy, l->long_put.local) == attachment) {
-		proxy_fault(proxy, FAULT_HANDLE, RMA_NO_PEER);
-		link_end_long_put(r, l);
-	}
+	fail_long_put(r, l, attachment);
 	for (uint32_t open = l->open_gets; open; open &= open - 1) {
 		struct get *get = &l->gets[__builtin_ctz(open)];
 
@@ -249,8 +260,11 @@ static bool is_being_sent(const struct relay *r, const struct rma_window *w)
 
 void relay_drop(struct relay *r, struct rma_window *w)
 {
-	if (!(w->uses & (USE_LOCAL | USE_EXPORT)))
+	if (!(w->uses & (USE_LOCAL | USE_EXPORT))) {
+		if (relay_link(r, w->peer))
+			fail_long_put(r, r->links[w->peer], w);
 		return;
+	}
 	for (uint32_t peer = 0; (w->uses & USE_LOCAL) && peer < r->q->peer_count; peer++)
 		if (r->links[peer])
 			fail_users(r, r->links[peer], w);

@@ -336,6 +336,20 @@ TEST(a_dropped_region_is_left_alone)
 	}
 }
 
+TEST(a_put_ends_with_its_import)
+{
+	for (uint32_t seed = 0; seed < SEEDS; seed++) {
+		struct path p;
+
+		start(seed);
+		p = make_path(a, b, 100000, ALL);
+		post(a, transfer(&p, RMA_PUT, 0, 100000));
+		rig_drop(a, p.remote);
+		assert_int_equal(flush(a), FAULT_HANDLE);
+		rig_stop();
+	}
+}
+
 /* Written out by hand, so that it also pins the layout. */
 TEST(only_the_secret_opens_a_link_and_nonsense_shuts_it)
 {
@@ -381,6 +395,7 @@ int main(void)
 		cmocka_unit_test(a_pause_of_our_own_kills_no_peer),
 		cmocka_unit_test(only_an_abrupt_end_faults_an_idle_survivor),
 		cmocka_unit_test(a_dropped_region_is_left_alone),
+		cmocka_unit_test(a_put_ends_with_its_import),
 		cmocka_unit_test(only_the_secret_opens_a_link_and_nonsense_shuts_it),
 	};
 
