@@ -2,7 +2,7 @@
 
 #define BATCH 256
 #define SLOTS_A_TURN 1024 /* of one channel, before the next has its turn */
-#define PREFETCH_SLOTS 96
+#define PREFETCH_SLOTS 64
 #define LONGEST_EPOCH (1U << 28) /* slots: `done` must stay within half a wrap of the head */
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
