@@ -102,8 +102,7 @@ enum gpudx_mapping_flags {
 	GPUDX_MAPPING_FLAGS = 15,
 };
 
-/* A region that the tenant's threads can reach. Zeroing `last` ends that. A free one is all zeros.
- */
+/* A region that the tenant's threads can reach, until `last` is zeroed. A free one is zeros. */
 struct __attribute__((aligned(16))) gpudx_rma_mapping {
 	uint64_t address;
 	uint64_t last; /* the place of its last byte */

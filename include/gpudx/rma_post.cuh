@@ -101,7 +101,7 @@ __device__ __forceinline__ void write_slots(const gpudx_rma_descriptor &q, uint3
 			      __shfl_sync(group, s.signal, owner) };
 		}
 		if ((int)half / 2 < span.count)
-			store_pair(&gpudx_rma_slot_of(&q, channel, seq)->head + half % 2 * 2,
+			store_pair(&gpudx_rma_slot_of(&q, channel, seq)->head + (half % 2 ? 2 : 0),
 				   (half % 2 ? s.remote : s.head) | tag,
 				   (half % 2 ? s.signal : s.local) | tag);
 	}

@@ -133,7 +133,7 @@ template <class To, class From>
 __device__ __forceinline__ void move_span(To to, From from, uint64_t at, uint64_t end,
 					  uint32_t rank, uint32_t threads)
 {
-	constexpr uint64_t longest_row = 32 * 16 * move_depth;
+	constexpr uint64_t longest_row = 32ULL * 16 * move_depth;
 	uint32_t alignment = to.alignment() | from.alignment() | (uint32_t)(at | end);
 	uint32_t word = alignment % 8 == 0 ? 8 : alignment % 4 == 0 ? 4 : 1;
 
@@ -142,7 +142,7 @@ __device__ __forceinline__ void move_span(To to, From from, uint64_t at, uint64_
 		uint64_t row = min(min(t.size, f.size), end - at);
 
 		/* A row must be worth a trip to memory that could have moved words. */
-		if (threads == 32 && row >= 32 * move_depth * word) {
+		if (threads == 32 && row >= 32ULL * move_depth * word) {
 			for (at += row; row; t.at += longest_row, f.at += longest_row) {
 				uint64_t part = min(row, longest_row);
 

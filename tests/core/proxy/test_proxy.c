@@ -174,7 +174,7 @@ TEST(done_keeps_up_with_a_tenant_that_never_flushes)
 
 TEST(a_full_completion_ring_stalls_its_channel_and_loses_nothing)
 {
-	struct gpudx_completion completion;
+	struct gpudx_completion completion = { 0 };
 	const uint64_t count = GPUDX_RMA_COMPLETIONS + 200;
 
 	for (uint64_t i = 0; i < count; i++)
@@ -193,7 +193,7 @@ TEST(a_full_completion_ring_stalls_its_channel_and_loses_nothing)
 
 TEST(a_fault_discards_the_rest_and_freezes_done)
 {
-	struct gpudx_completion completion;
+	struct gpudx_completion completion = { 0 };
 	uint32_t flush;
 
 	/* The bad one hides in a run of slots that are alike. */
@@ -389,7 +389,7 @@ static void match(const struct started *s)
 static void audit(struct lane *l, uint32_t channel)
 {
 	uint32_t done = gpudx_rma_channel_of(&rig.q, channel)->done - GPUDX_RMA_FIRST_SEQ;
-	struct gpudx_completion completion;
+	struct gpudx_completion completion = { 0 };
 
 	assert_in_range(done, l->done, l->whole);
 	for (; l->done < done; l->done++) {

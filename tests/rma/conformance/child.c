@@ -10,6 +10,11 @@ static pid_t child;
 static enum deed child_deed;
 static int line = -1;
 
+static int run_command(const char *command)
+{
+	return system(command); /* NOLINT(cert-env33-c): whoever runs the suite gives it */
+}
+
 static void swap(const void *ours, void *theirs, size_t size)
 {
 	assert_int_equal(send(line, ours, size, 0), size);
@@ -75,7 +80,7 @@ void kill_child(void)
 		kill(child, SIGKILL);
 		waitpid(child, NULL, 0);
 	}
-	if (child > 0 && child_deed == CUT_LINK && system(settings.mend) != 0)
+	if (child > 0 && child_deed == CUT_LINK && run_command(settings.mend) != 0)
 		print_error("could not mend the link\n");
 	child = 0;
 	close_fd(&line);
@@ -83,8 +88,8 @@ void kill_child(void)
 
 int child_main(enum deed deed)
 {
-	bool uses_gpu = deed == KEEP_VIGIL ||
-			(deed == FREE_DATA && settings.regions == GPUDX_MEMORY_GPU);
+	bool uses_gpu =
+		deed == KEEP_VIGIL || (deed == FREE_DATA && settings.regions == GPUDX_MEMORY_GPU);
 	uint32_t report = 0;
 	struct end *e;
 	struct link l;
@@ -108,7 +113,7 @@ int child_main(enum deed deed)
 	if (deed == FREE_DATA)
 		gpudx_region_destroy(e->data.region);
 	if (deed == CUT_LINK)
-		assert_int_equal(system(settings.cut), 0);
+		assert_int_equal(run_command(settings.cut), 0);
 	if (deed == KEEP_VIGIL)
 		report = vigil_end(e->stream);
 

@@ -21,8 +21,6 @@ static const char usage[] =
 
 struct settings settings = { .devices = { "local" }, .percent = 100, .patience_ns = PATIENCE };
 
-static int deed = -1;
-
 uint32_t scaled(uint32_t count)
 {
 	return MAX((uint32_t)((uint64_t)count * settings.percent / 100), 1);
@@ -107,8 +105,6 @@ static void parse(int argc, char **argv)
 	settings.regions = regions ? memory_of(regions) : settings.queues;
 	settings.rounds = settings.rounds ?: scaled(100000);
 	settings.argv = argv;
-	if (getenv("CONFORMANCE_DEED"))
-		deed = (int)number_of(getenv("CONFORMANCE_DEED"));
 }
 
 #define ENTRY(name) cmocka_unit_test_teardown(name, close_ends),
@@ -119,6 +115,7 @@ int main(int argc, char **argv)
 	static const struct CMUnitTest on_request[] = { ON_REQUEST(ENTRY) };
 	struct CMUnitTest tests[ARRAY_SIZE(always) + ARRAY_SIZE(on_request)];
 	static struct board plain_board;
+	const char *deed = getenv("CONFORMANCE_DEED"); /* set for a child */
 	size_t count = ARRAY_SIZE(always);
 	int failures;
 
@@ -126,8 +123,8 @@ int main(int argc, char **argv)
 	setlinebuf(stdout);
 	signal(SIGPIPE, SIG_IGN);
 	board = &plain_board;
-	if (deed >= 0)
-		return child_main((enum deed)deed);
+	if (deed)
+		return child_main((enum deed)number_of(deed));
 
 	memcpy(tests, always, sizeof(always));
 	if (settings.cut)

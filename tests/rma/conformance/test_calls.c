@@ -402,7 +402,8 @@ static uint32_t send_small_puts(const struct link *l)
 
 CASE(small_puts_stall_no_kernel)
 {
-	struct end *sender = open_end(NEAR, (struct shape){ .is_plain = true, .has_host_data = true });
+	struct end *sender =
+		open_end(NEAR, (struct shape){ .is_plain = true, .has_host_data = true });
 	struct link to_us = join(sender, open_end(FAR, (struct shape){ 0 })).out, to_child;
 	uint32_t puts, own, others;
 
@@ -415,7 +416,7 @@ CASE(small_puts_stall_no_kernel)
 	assert_ok(gpudx_add(sender->q, to_child.words, 1, NULL));
 	others = end_child();
 
-	print_message("%u puts stalled the tenant's kernel %u times, and another's %u times\n", puts,
-		      own, others);
+	print_message("%u puts stalled the tenant's kernel %u times, and another's %u times\n",
+		      puts, own, others);
 	assert_true(own < puts / 16 && others < puts / 16);
 }

@@ -4,7 +4,10 @@
 #define NO_PEER UINT32_MAX
 #define SHORT_TIMEOUT_MS 1000
 
-#define STEP(...) { .call = __VA_ARGS__ }
+#define STEP(...)                                                                                  \
+	{                                                                                          \
+		.call = __VA_ARGS__                                                                \
+	}
 
 static void use_plainest_poster(void)
 {
@@ -96,10 +99,12 @@ CASE(bad_places)
 		{ STEP(PUT, theirs, mine + end - 7, 8), -ERANGE, NO_PEER },
 		{ STEP(PUT, theirs, mine, UINT64_MAX), -ERANGE, NO_PEER },
 		{ STEP(PUT_VALUE, theirs + end, 0, 1), -ERANGE, l.peer },
-		{ STEP(PUT_SIGNAL, theirs + end - 70000, mine, 70001, l.words, 1), -ERANGE, l.peer },
+		{ STEP(PUT_SIGNAL, theirs + end - 70000, mine, 70001, l.words, 1), -ERANGE,
+		  l.peer },
 		{ STEP(GET, mine + end - 70000, theirs, 70001), -ERANGE, NO_PEER },
 		{ STEP(GET, mine, theirs + end, 1), -ERANGE, l.peer },
-		{ STEP(ADD, .word = l.words + WORDS * sizeof(uint64_t), .value = 1), -ERANGE, l.peer },
+		{ STEP(ADD, .word = l.words + WORDS * sizeof(uint64_t), .value = 1), -ERANGE,
+		  l.peer },
 		{ STEP(ADD, .word = l.words + 4, .value = 1), -EINVAL, l.peer },
 	};
 
@@ -119,15 +124,20 @@ CASE(missing_rights)
 {
 	struct end *near = open_end(NEAR, (struct shape){ 0 });
 	struct end *far = open_end(FAR, (struct shape){ 0 });
-	struct link reads = join_with(near, far, (struct rights){ GPUDX_RMA_GET, GPUDX_RMA_ADD }).out;
-	struct link writes = join_with(near, far, (struct rights){ GPUDX_RMA_PUT, GPUDX_RMA_ADD }).out;
+	struct link reads =
+		join_with(near, far, (struct rights){ GPUDX_RMA_GET, GPUDX_RMA_ADD }).out;
+	struct link writes =
+		join_with(near, far, (struct rights){ GPUDX_RMA_PUT, GPUDX_RMA_ADD }).out;
 
 	for_each_poster() {
-		assert_faults(&reads, (struct step)STEP(PUT, reads.data, near->data.place, 8), -EPERM);
+		assert_faults(&reads, (struct step)STEP(PUT, reads.data, near->data.place, 8),
+			      -EPERM);
 		assert_recovery(near, -EPERM, reads.peer);
-		assert_faults(&writes, (struct step)STEP(GET, near->data.place, writes.data, 8), -EPERM);
+		assert_faults(&writes, (struct step)STEP(GET, near->data.place, writes.data, 8),
+			      -EPERM);
 		assert_recovery(near, -EPERM, writes.peer);
-		assert_faults(&writes, (struct step)STEP(ADD, .word = writes.data, .value = 1), -EPERM);
+		assert_faults(&writes, (struct step)STEP(ADD, .word = writes.data, .value = 1),
+			      -EPERM);
 		assert_recovery(near, -EPERM, writes.peer);
 		plan_transfer(&reads, GET, 100, 0, 0);
 		plan_transfer(&writes, PUT, 100, 0, 0);
@@ -144,9 +154,10 @@ CASE(signal_at_another_peer)
 	struct link one = join_with(near, far, fewer).out, two = join_with(near, far, fewer).out;
 
 	for_each_poster() {
-		assert_faults(&one,
-			      (struct step)STEP(PUT_SIGNAL, one.data, near->data.place, 8, two.words, 1),
-			      -EINVAL);
+		assert_faults(
+			&one,
+			(struct step)STEP(PUT_SIGNAL, one.data, near->data.place, 8, two.words, 1),
+			-EINVAL);
 		assert_recovery(near, -EINVAL, two.peer);
 		exercise(&two);
 	}
@@ -224,9 +235,10 @@ CASE(revoked_export)
 			plan(FLUSH);
 			assert_run(p.out.self, -EKEYREVOKED);
 		} else {
-			assert_faults(&p.out,
-				      (struct step)STEP(PUT, p.out.data, mine, poster % 3 ? 70000 : 100),
-				      -EKEYREVOKED);
+			assert_faults(
+				&p.out,
+				(struct step)STEP(PUT, p.out.data, mine, poster % 3 ? 70000 : 100),
+				-EKEYREVOKED);
 		}
 		assert_recovery(p.out.self, -EKEYREVOKED, p.out.peer);
 		assert_contents(p.out.self);
