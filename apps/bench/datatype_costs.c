@@ -235,7 +235,8 @@ static void commit_lists(const char *figure, bool uneven)
 	int64_t entries = 1000000 >> 2 * shrink();
 	uint64_t checked = 0;
 	struct series tenth = time_commit(long_list(entries, uneven), settings.repeats, &checked);
-	struct series all = time_commit(long_list(10 * entries, uneven), settings.repeats, &checked);
+	struct series all =
+		time_commit(long_list(10 * entries, uneven), settings.repeats, &checked);
 	char name[32];
 
 	tenth = just(median(&tenth) / 1000);

@@ -139,7 +139,10 @@ int gpudx_put_signal(struct gpudx_queue *q, gpudx_place to, gpudx_place from, ui
 int gpudx_get(struct gpudx_queue *q, gpudx_place to, gpudx_place from, uint64_t size,
 	      const struct gpudx_how *how);
 
-/* Adds to a peer's 64-bit word. Adds that reach a word through one queue are atomic. */
+/*
+ * Adds to a peer's 64-bit word. Adds that reach a word through one queue are atomic; in GPU memory
+ * on "local", only if all of their posters map the word, or none does.
+ */
 int gpudx_add(struct gpudx_queue *q, gpudx_place word, uint64_t addend,
 	      const struct gpudx_how *how);
 
