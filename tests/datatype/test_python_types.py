@@ -2,7 +2,12 @@
 
 import array
 import concurrent.futures
+import copy
 import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import memories
 import numpy as np
@@ -165,6 +170,43 @@ def test_a_refused_move_writes_nothing(kind, size, options, error, says):
 def test_unsuitable_memory_is_refused(buffer, error, says):
     with pytest.raises(error, match=says):
         COLUMN.unpack(bytes(12), buffer)
+
+
+def test_a_result_too_large_for_memory_says_its_size():
+    with pytest.raises(MemoryError, match=str(2**62)):
+        types.resized(INT32, 0, 0).pack(bytes(4), 2**60)
+
+
+def test_what_holds_a_type_can_be_copied():
+    assert copy.deepcopy({"face": COLUMN})["face"].pack(matrix()) == matrix()[:, 0].tobytes()
+
+
+AFTER_A_DOWNLOAD = """
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+import memories, numpy
+from gpudx import types
+
+stream = c_void_p()
+memories.cuda("cuStreamCreate", byref(stream), 1)
+with memories.gpu(8) as gpu, memories.pinned(8) as pinned:
+    gpu[:], pinned[:], packed = numpy.arange(8, dtype="u1"), 99, bytearray(3)
+    ends = c_uint64(pinned.ctypes.data), c_uint64(gpu.address)
+    memories.cuda("cuMemcpyDtoHAsync_v2", *ends, c_size_t(8), stream)
+    types.vector(3, 1, 2, types.BYTE).pack_into(packed, pinned, stream=stream.value)
+memories.cuda("cuStreamDestroy_v2", stream)
+print(*packed)
+"""
+
+
+def test_a_stream_is_followed_though_the_type_has_met_no_gpu_memory(cuda_model):
+    done = subprocess.run(
+        [sys.executable, "-c", AFTER_A_DOWNLOAD],
+        cwd=Path(__file__).parent,
+        env=os.environ | cuda_model,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (0, "0 2 4\n"), done.stderr
 
 
 def test_two_gpus_are_refused():

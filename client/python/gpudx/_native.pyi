@@ -116,6 +116,6 @@ class Type:
         origin: int,
         offset: int,
         stream: int,
-        wait: bool,
+        has_stream: bool,
         /,
     ) -> None: ...

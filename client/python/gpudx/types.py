@@ -155,6 +155,9 @@ class Type:
     def __repr__(self) -> str:
         return f"<gpudx.types.Type size={self.size} lb={self.lb} extent={self.extent}>"
 
+    def __deepcopy__(self, memo: object) -> "Type":
+        return self
+
     @overload
     def pack(self, buffer: "Buffer", count: int = 1, origin: int = 0) -> bytes: ...
     @overload
@@ -210,7 +213,7 @@ class Type:
         if stream is not None and (stream := _int64("stream", stream)) < 0:
             raise ValueError(f"stream must be the handle of a CUDA stream, not {stream}")
         memories = _memory("packed", packed, stream), _memory("buffer", buffer, stream)
-        self._handle.move(unpack, *memories, *where, stream or 0, stream is None)
+        self._handle.move(unpack, *memories, *where, stream or 0, stream is not None)
 
 
 def _make(

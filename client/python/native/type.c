@@ -25,7 +25,8 @@ struct move {
 	struct memory buffer, packed;
 	long long count, origin, offset;
 	unsigned long long stream;
-	int unpack, wait;
+	int unpack, has_stream;
+	bool wait;
 };
 
 PyObject *raise_type_status(int status, const char *message)
@@ -185,6 +186,8 @@ static int move_on_gpu(const struct move *m, int gpu, struct error *error)
 /* Raises if it returns false. */
 static bool run(const struct move *m)
 {
+	/* A type that is committed for the host alone would not follow the stream. */
+	enum gpudx_memory on_host = m->has_stream ? GPUDX_MEMORY_AUTO : GPUDX_MEMORY_HOST;
 	int gpu = MAX(m->buffer.gpu, m->packed.gpu), r;
 	PyThreadState *thread = PyEval_SaveThread();
 	struct error error;
@@ -195,7 +198,7 @@ static bool run(const struct move *m)
 		r = fail(&error, EINVAL, "buffer is on GPU %d, but packed on GPU %d", m->buffer.gpu,
 			 m->packed.gpu);
 	else if (gpu == NO_GPU)
-		r = call_library(m, GPUDX_MEMORY_HOST, &error);
+		r = call_library(m, on_host, &error);
 	else
 		r = move_on_gpu(m, gpu, &error);
 	PyEval_RestoreThread(thread);
@@ -210,11 +213,12 @@ static PyObject *type_move(struct type *self, PyObject *args)
 	PyObject *packed, *buffer;
 
 	if (!PyArg_ParseTuple(args, "pOOLLLKp", &m.unpack, &packed, &buffer, &m.count, &m.origin,
-			      &m.offset, &m.stream, &m.wait) ||
+			      &m.offset, &m.stream, &m.has_stream) ||
 	    !memory_borrow(packed, "packed", !m.unpack, &m.packed) ||
-	    !memory_borrow(buffer, "buffer", m.unpack, &m.buffer) || !run(&m))
+	    !memory_borrow(buffer, "buffer", m.unpack, &m.buffer))
 		return NULL;
-	return none();
+	m.wait = !m.has_stream;
+	return run(&m) ? none() : NULL;
 }
 
 static PyObject *type_pack(struct type *self, PyObject *args)
@@ -234,6 +238,8 @@ static PyObject *type_pack(struct type *self, PyObject *args)
 		packed = packed_new(&m.packed);
 	else if ((packed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)m.packed.size)))
 		m.packed.data = PyBytes_AsString(packed);
+	else
+		PyErr_Format(PyExc_MemoryError, "cannot allocate %zu bytes", m.packed.size);
 	return packed && run(&m) ? Py_NewRef(packed) : NULL;
 }
 
