@@ -53,7 +53,7 @@ static int call_end(struct call *c, int r)
 
 static bool knows_a_gpu(const struct end *e)
 {
-	return e->type && type_commitments(e->type);
+	return e->type && type_knows_a_gpu(e->type);
 }
 
 static int for_kernels(struct call *c, struct end *e, const struct pointer_facts *facts)

@@ -63,6 +63,12 @@ static int commit_for_host(struct gpudx_type *type)
 	return 0;
 }
 
+/* The driver refuses every call from a fork's child, which may still move host memory. */
+static void forget_gpus(void)
+{
+	atomic_store(&uses_gpu, false);
+}
+
 static int commit_for_gpu(struct gpudx_type *type, const struct gpu *gpu)
 {
 	const struct commitment *known = type_commitment(type, gpu->context);
@@ -87,7 +93,8 @@ static int commit_for_gpu(struct gpudx_type *type, const struct gpu *gpu)
 		return r;
 	}
 	atomic_store(&type->commitments, c);
-	atomic_store(&uses_gpu, true);
+	if (!atomic_exchange(&uses_gpu, true))
+		pthread_atfork(NULL, NULL, forget_gpus);
 	return 0;
 }
 

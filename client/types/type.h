@@ -33,21 +33,21 @@ int type_check_count(const char *constructor, const char *name, int64_t count);
 /* Takes over the map, and reports its trouble. */
 int type_create(const char *constructor, struct map *map, unsigned depth, struct gpudx_type **ret);
 
-static inline const struct commitment *type_commitments(const struct gpudx_type *type)
-{
-	return atomic_load_explicit(&type->commitments, memory_order_acquire);
-}
-
 /* NULL if the type is not committed for that context. */
 static inline const struct commitment *type_commitment(const struct gpudx_type *type,
 						       const struct cuda_context *context)
 {
-	const struct commitment *c = type_commitments(type);
+	const struct commitment *c = atomic_load_explicit(&type->commitments, memory_order_acquire);
 
 	while (c && c->gpu.context != context)
 		c = c->next;
 	return c;
 }
 
-/* Whether any type has been committed for a GPU, so that the driver is there to ask. */
+/* Whether this process has committed any type for a GPU, so that the driver is there to ask. */
 bool types_use_gpu(void);
+
+static inline bool type_knows_a_gpu(const struct gpudx_type *type)
+{
+	return atomic_load_explicit(&type->commitments, memory_order_acquire) && types_use_gpu();
+}

@@ -126,7 +126,7 @@ static int relocate(struct side *side, const struct gpudx_type *type, struct vis
 	struct pointer_facts facts;
 	int r;
 
-	if (!type_commitments(type))
+	if (!type_knows_a_gpu(type))
 		return refuse_gpu_memory(side->layout.first);
 	r = visit_start(visit);
 	if (r == 0)

@@ -88,8 +88,8 @@ int gpudx_type_darray(int64_t size, int64_t rank, int axes, const int64_t *gsize
 
 /*
  * Compiles the type for the host and, unless `memory` is GPUDX_MEMORY_HOST, for the GPU. It may be
- * called again for another GPU, and is cheap when there is nothing to do. Primitives and regular
- * types hold no GPU memory.
+ * called again for another GPU, and is cheap when there is nothing to do. A block inside up to five
+ * loops holds no GPU memory.
  */
 int gpudx_type_commit(struct gpudx_type *type, enum gpudx_memory memory);
 

@@ -1,5 +1,6 @@
 /* Every call between every two kinds of memory. With the argument "gpu", on a GPU or the model. */
 #include <pthread.h>
+#include <sys/wait.h>
 
 #include "tests/datatype/make.h"
 #include "tests/frames/gpu.h"
@@ -181,6 +182,34 @@ TEST(threads_commit_and_use_one_type_at_once)
 	gpudx_type_free(t);
 }
 
+static bool packs_in_a_child(const struct gpudx_type *t, void *parents_stream)
+{
+	int32_t from[] = { 1, 2, 3 }, to[2];
+	struct gpudx_view view = { t, 1, from, sizeof(from), 0 };
+
+	return gpudx_pack(&view, 0, to, sizeof(to), parents_stream) == 0 && to[0] == 3 &&
+	       to[1] == 1;
+}
+
+/* A real driver refuses the child outright. The model notices only that the stream has gone. */
+TEST(a_forks_child_moves_host_memory_without_the_driver)
+{
+	type t = indexed(2, N(1, 1), N(2, 0), I32);
+	struct cuda_stream *gone;
+	int status;
+	pid_t child;
+
+	assert_ok(gpudx_type_commit(t, memory));
+	assert_cuda(cuStreamCreate, &gone, CUDA_STREAM_NON_BLOCKING);
+	assert_cuda(cuStreamDestroy, gone);
+	child = fork();
+	if (child == 0)
+		_exit(!packs_in_a_child(t, gone));
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	gpudx_type_free(t);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest anywhere[] = {
@@ -190,6 +219,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest with_a_gpu[] = {
 		cmocka_unit_test(staging_goes_round_its_ring),
 		cmocka_unit_test(gpu_memory_needs_a_commit_for_the_gpu),
+		cmocka_unit_test(a_forks_child_moves_host_memory_without_the_driver),
 	};
 	int failed;
 
