@@ -11,6 +11,18 @@
 
 #include <gpudx/types.h>
 
+/*
+ * A type that is used twice is imported twice, as Open MPI gives a new handle each time. That can
+ * double the work at every level, so an import may make only so many derived types, and so many
+ * more for each entry of its longest struct.
+ */
+#define GPUDX_MPI_MAX_TYPES (1 << 19)
+#define GPUDX_MPI_MAX_TYPES_AN_ENTRY 16
+
+struct gpudx_mpi_tally {
+	MPI_Count types, longest;
+};
+
 /* A constructor's arguments. */
 struct gpudx_mpi_recipe {
 	int combiner;
@@ -159,20 +171,26 @@ static inline int gpudx_mpi_construct(int combiner, int64_t *n, struct gpudx_typ
 
 /* NOLINTBEGIN(misc-no-recursion): `depth` bounds it */
 
-static inline int gpudx_mpi_import(MPI_Datatype type, int depth, struct gpudx_type **ret);
+static inline int gpudx_mpi_import(MPI_Datatype type, int depth, struct gpudx_mpi_tally *tally,
+				   struct gpudx_type **ret);
 
 /* Frees the recipe's handles. A struct's neighbours of one type share one import. */
-static inline int gpudx_mpi_derived(struct gpudx_mpi_recipe *r, int depth, struct gpudx_type **ret)
+static inline int gpudx_mpi_derived(struct gpudx_mpi_recipe *r, int depth,
+				    struct gpudx_mpi_tally *tally, struct gpudx_type **ret)
 {
 	struct gpudx_type **of = (struct gpudx_type **)calloc((size_t)r->type_count + 1,
 							      sizeof(struct gpudx_type *));
 	int result = of ? 0 : -ENOMEM;
 
+	if (r->type_count > tally->longest)
+		tally->longest = r->type_count;
+	if (++tally->types > GPUDX_MPI_MAX_TYPES + GPUDX_MPI_MAX_TYPES_AN_ENTRY * tally->longest)
+		result = -E2BIG;
 	for (MPI_Count i = 0; result == 0 && i < r->type_count; i++) {
 		if (i > 0 && r->types[i] == r->types[i - 1])
 			of[i] = of[i - 1];
 		else
-			result = gpudx_mpi_import(r->types[i], depth + 1, &of[i]);
+			result = gpudx_mpi_import(r->types[i], depth + 1, tally, &of[i]);
 	}
 	if (result == 0)
 		result = gpudx_mpi_construct(r->combiner, r->numbers, of, ret);
@@ -187,7 +205,8 @@ static inline int gpudx_mpi_derived(struct gpudx_mpi_recipe *r, int depth, struc
 	return result;
 }
 
-static inline int gpudx_mpi_import(MPI_Datatype type, int depth, struct gpudx_type **ret)
+static inline int gpudx_mpi_import(MPI_Datatype type, int depth, struct gpudx_mpi_tally *tally,
+				   struct gpudx_type **ret)
 {
 	struct gpudx_mpi_recipe recipe;
 	struct gpudx_type *made = NULL;
@@ -199,7 +218,7 @@ static inline int gpudx_mpi_import(MPI_Datatype type, int depth, struct gpudx_ty
 	if (gpudx_mpi_envelope(type, &recipe)) {
 		result = gpudx_mpi_contents(type, &recipe);
 		if (result == 0)
-			result = gpudx_mpi_derived(&recipe, depth, &made);
+			result = gpudx_mpi_derived(&recipe, depth, tally, &made);
 		free(recipe.numbers);
 		free(recipe.types);
 	} else {
@@ -229,7 +248,9 @@ static inline int gpudx_mpi_import(MPI_Datatype type, int depth, struct gpudx_ty
  */
 static inline int gpudx_type_from_mpi(MPI_Datatype type, struct gpudx_type **ret)
 {
-	return type == MPI_DATATYPE_NULL ? -EINVAL : gpudx_mpi_import(type, 0, ret);
+	struct gpudx_mpi_tally tally = { 0, 0 };
+
+	return type == MPI_DATATYPE_NULL ? -EINVAL : gpudx_mpi_import(type, 0, &tally, ret);
 }
 
 #endif

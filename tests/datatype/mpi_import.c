@@ -202,6 +202,23 @@ TEST(a_null_or_too_deep_type_is_refused)
 	MPI_Type_free(&deep);
 }
 
+/* Each level names the one below twice, and MPI itself does not spell that out. */
+TEST(a_type_that_multiplies_at_every_level_is_refused)
+{
+	struct gpudx_type *type = NULL;
+	MPI_Datatype deep, outer;
+
+	MPI_Type_contiguous(1, MPI_BYTE, &deep);
+	for (int i = 0; i < 40; i++, deep = outer) {
+		MPI_Type_create_struct(3, (int[]){ 1, 0, 0 }, (MPI_Aint[]){ 0, 0, 0 },
+				       (MPI_Datatype[]){ deep, MPI_BYTE, deep }, &outer);
+		MPI_Type_free(&deep);
+	}
+	assert_int_equal(gpudx_type_from_mpi(deep, &type), -E2BIG);
+	assert_null(type);
+	MPI_Type_free(&deep);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct CMUnitTest tests[] = {
@@ -216,6 +233,7 @@ int main(int argc, char **argv)
 #endif
 		cmocka_unit_test(an_empty_type_imports),
 		cmocka_unit_test(a_null_or_too_deep_type_is_refused),
+		cmocka_unit_test(a_type_that_multiplies_at_every_level_is_refused),
 	};
 	int failed;
 
