@@ -22,7 +22,7 @@ INLINE void copy_block(char *to, const char *from, uint64_t size, uint64_t width
 		return;
 	}
 	memcpy(to, from, width);
-	if (!__builtin_constant_p(size))
+	if (!__builtin_constant_p(size) || size != width)
 		memcpy(to + size - width, from + size - width, width);
 }
 
