@@ -68,7 +68,10 @@ const char *gpudx_strerror(int status)
 	case -EHOSTUNREACH:
 		return "a peer died, or the link to it failed";
 	case -ETIME:
-		return "a call in stream order timed out";
+		return "a typed transfer, or a call in stream order, timed out";
+	case -EBADE:
+		return "an exchange's sends and receives differ in their sizes, or its ends in "
+		       "their windows";
 	case -EAGAIN:
 		return "the call would have had to wait";
 	case -EINVAL:

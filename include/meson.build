@@ -14,6 +14,7 @@ install_headers(
   'gpudx/rma_ring.h',
   'gpudx/rma_wait.cuh',
   'gpudx/sync.h',
+  'gpudx/typed.h',
   'gpudx/types.cuh',
   'gpudx/types.h',
   subdir: 'gpudx',

@@ -80,25 +80,32 @@ static int post(struct gpudx_queue *q, const struct gpudx_how *how, struct gpudx
 	return MIN(count, 0);
 }
 
-static int flush(struct gpudx_queue *q, struct gpudx_how how)
+struct gpudx_span rma_host_mark(struct gpudx_queue *q, const struct gpudx_how *how)
 {
 	const struct gpudx_rma_slot slot = { .head = (uint64_t)GPUDX_OP_FLUSH
 						     << GPUDX_SLOT_OP_SHIFT };
-	struct gpudx_span span;
+
+	return post_slot(q, how, &slot);
+}
+
+int rma_host_await(struct gpudx_queue *q, const struct gpudx_how *how, uint32_t seq)
+{
+	struct wait wait = { gpudx_how_timeout(how), 0 };
 	int status;
 
-	how.flags = 0;
-	span = post_slot(q, &how, &slot);
-	if (span.count < 0)
-		return span.count;
-
-	struct wait wait = { gpudx_how_timeout(&how), 0 };
-
-	while ((status = gpudx_rma_await(&q->rma->host, how.channel, span.first, 0)) ==
-		       -ETIMEDOUT &&
+	while ((status = gpudx_rma_await(&q->rma->host, how->channel, seq, 0)) == -ETIMEDOUT &&
 	       wait_on(&wait))
 		gpudx_pause();
 	return status;
+}
+
+static int flush(struct gpudx_queue *q, struct gpudx_how how)
+{
+	struct gpudx_span span;
+
+	how.flags = 0;
+	span = rma_host_mark(q, &how);
+	return span.count < 0 ? span.count : rma_host_await(q, &how, span.first);
 }
 
 /* Moves a request's bytes if both ends are mapped, and takes them off it. */

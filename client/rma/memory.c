@@ -258,6 +258,14 @@ int rma_reach_import(struct gpudx_queue *q, uint32_t peer, const Gpudx__V1__RmaR
 			     error);
 }
 
+bool rma_has_mapped(const struct gpudx_queue *q, gpudx_place place, uint64_t size)
+{
+	const struct reach *reach = &memory_of(q)->reaches[GPUDX_PLACE_INDEX(place)];
+	uint64_t offset = place - reach->place;
+
+	return reach->place && offset < reach->size && size <= reach->size - offset;
+}
+
 static void forget(struct reach *reach)
 {
 	struct error unused;

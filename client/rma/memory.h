@@ -10,6 +10,9 @@ int rma_map(struct gpudx_queue *q, const Gpudx__V1__RmaLayout *layout, const str
 /* After a recovery. */
 int rma_reset(struct gpudx_queue *q, struct error *error);
 
+/* Whether this process has mapped the bytes of an import. The daemon may have revoked them. */
+bool rma_has_mapped(const struct gpudx_queue *q, gpudx_place place, uint64_t size);
+
 /* The rest need the tenant's `rma_lock`. */
 
 void rma_unmap(struct gpudx_queue *q);

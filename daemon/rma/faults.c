@@ -19,7 +19,9 @@ static const struct {
 	{ FAULT_REVOKED, "revoked", "the owner has withdrawn the region, or refuses the key" },
 	{ FAULT_GONE, "disconnected", "the peer has disconnected" },
 	{ FAULT_UNREACHABLE, "unreachable", "the peer died, or the link to it failed" },
-	{ FAULT_TIMEOUT, "timeout", "a call in stream order timed out" },
+	{ FAULT_TIMEOUT, "timeout", "a typed transfer, or a call in stream order, timed out" },
+	{ FAULT_MISMATCH, "mismatch",
+	  "an exchange's sends and receives differ in their sizes, or its ends in their windows" },
 };
 
 unsigned fault_cause(enum rma_fault code)

@@ -4,7 +4,7 @@
 #include "dataplane/rma/proxy.h"
 #include <gpudx/packet.h>
 
-#define FAULT_CAUSES 9
+#define FAULT_CAUSES 10
 #define FAULT_TEXT_ROOM 256
 
 /*

@@ -15,6 +15,7 @@ enum rma_fault {
 	FAULT_HANDLE = 9,        /* EBADF */
 	FAULT_INVALID = 22,      /* EINVAL */
 	FAULT_RANGE = 34,        /* ERANGE */
+	FAULT_MISMATCH = 52,     /* EBADE */
 	FAULT_TIMEOUT = 62,      /* ETIME */
 	FAULT_GONE = 107,        /* ENOTCONN */
 	FAULT_UNREACHABLE = 113, /* EHOSTUNREACH */

@@ -481,9 +481,10 @@ int proxy_poll(struct proxy *p, uint32_t budget)
 	uint32_t taken = 0, told = LOAD(p->header->fault);
 
 	/* A kernel in stream order has nobody else to tell that it gave up. */
-	if (told)
-		proxy_fault(p, told == FAULT_TIMEOUT || told == FAULT_INVALID ? told : FAULT_HANDLE,
-			    RMA_NO_PEER);
+	if (told == FAULT_TIMEOUT || told == FAULT_INVALID || told == FAULT_MISMATCH)
+		proxy_fault(p, told, RMA_NO_PEER);
+	else if (told)
+		proxy_fault(p, FAULT_HANDLE, RMA_NO_PEER);
 
 	for (uint32_t i = 0; i < p->channel_count && taken < budget; i++) {
 		uint32_t most = LEAST(budget - taken, SLOTS_A_TURN);
