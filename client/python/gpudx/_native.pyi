@@ -119,3 +119,42 @@ class Type:
         has_stream: bool,
         /,
     ) -> None: ...
+
+@final
+class Region:
+    def __dlpack__(self, **keywords: Any) -> Any: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
+class Queue:
+    def __new__(
+        cls,
+        url: str,
+        name: str | None,
+        memory: int,
+        flags: int,
+        channels: int,
+        slots: int,
+        peer_timeout_ms: int,
+        window: int,
+        regions: dict[int, Region],
+        /,
+    ) -> Queue: ...
+    def info(self) -> tuple[int, bytes, bytes, bytes]: ...
+    def region(self, size: int, on_gpu: bool, /) -> tuple[Region, int]: ...
+    def control(
+        self, name: str, blob: bytes | None, /, *numbers: int
+    ) -> tuple[int, int, bytes]: ...
+    def data(
+        self, name: str, how: tuple[int, int, int, int], /, *numbers: int
+    ) -> tuple[int, int]: ...
+    def typed(
+        self,
+        name: str,
+        how: tuple[int, int, int, int],
+        messages: tuple[tuple[int, Type, Any, int | None, int], ...],
+        send_count: int,
+        place: int,
+        /,
+    ) -> None: ...
+    def close(self) -> None: ...

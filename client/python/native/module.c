@@ -40,7 +40,7 @@ PyMODINIT_FUNC PyInit__native(void)
 
 	if (!module || PyModule_AddStringConstant(module, "version", gpudx_version()) < 0 ||
 	    frame_setup(module) < 0 || stream_setup(module) < 0 || packed_setup(module) < 0 ||
-	    type_setup(module) < 0)
+	    type_setup(module) < 0 || region_setup(module) < 0 || queue_setup(module) < 0)
 		return NULL;
 	if (pthread_atfork(NULL, NULL, count_fork))
 		return PyErr_NoMemory();

@@ -40,6 +40,11 @@ int frame_setup(PyObject *module);
 int stream_setup(PyObject *module);
 int packed_setup(PyObject *module);
 int type_setup(PyObject *module);
+int region_setup(PyObject *module);
+int queue_setup(PyObject *module);
+
+/* The handle in a gpudx._native.Type. */
+struct gpudx_type *type_unwrap(PyObject *type);
 
 /* Makes a Frame, which takes over the loan even on failure. */
 PyObject *frame_wrap(const struct gpudx_frame *frame);

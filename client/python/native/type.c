@@ -148,6 +148,11 @@ static void type_dealloc(struct type *self)
 	Py_DECREF(class);
 }
 
+struct gpudx_type *type_unwrap(PyObject *type)
+{
+	return ((struct type *)type)->type;
+}
+
 static PyObject *type_bounds(struct type *self, PyObject *Py_UNUSED(args))
 {
 	struct gpudx_bounds b = gpudx_type_bounds(self->type);
