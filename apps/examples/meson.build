@@ -31,3 +31,18 @@ foreach name, example : examples
     install_rpath: ':'.join(example_rpath),
   )
 endforeach
+
+# Named as scripts/bundle expects of whatever needs the host's MPI.
+foreach name, mpi : mpis
+  executable(
+    'example-halo-' + name,
+    'halo.c',
+    dependencies: [gpudx, mpi],
+    install: get_option('tests'),
+    install_dir: get_option('libexecdir') / 'gpudx-tests',
+    install_rpath: '$ORIGIN/../..' / get_option('libdir'),
+  )
+endforeach
+if get_option('tests')
+  install_data('moe.py', install_dir: get_option('libexecdir') / 'gpudx-tests')
+endif
