@@ -35,6 +35,8 @@ bench_sources = files(
   'rma_fabric_bare.c',
   'rma_fabric_ends.c',
   'rma_local.c',
+  'rma_typed.c',
+  'rma_typed_cutouts.c',
   'role.c',
   'runner.c',
   'settings.c',

@@ -20,12 +20,13 @@ struct fabric_end {
 	struct gpudx_tenant *tenant;
 	struct gpudx_queue *q;
 	char *data;
+	uint32_t peer;
 	gpudx_place mine, theirs;
 };
 
 /* False, with the case reported as skipped, if this build or host lacks libfabric. */
 bool fabric_ends_open(struct fabric_end ends[2], enum gpudx_memory memory, uint32_t flags);
-/* Makes one more pair of peers, and sets each `theirs`. */
+/* Makes one more pair of peers, and sets each `peer` and `theirs`. */
 void fabric_ends_pair(struct fabric_end ends[2]);
 void fabric_ends_close(struct fabric_end ends[2]);
 

@@ -57,18 +57,18 @@ bool fabric_ends_open(struct fabric_end ends[2], enum gpudx_memory memory, uint3
 void fabric_ends_pair(struct fabric_end ends[2])
 {
 	struct gpudx_blob addresses[2], keys[2];
-	uint32_t peers[2];
 
 	for (unsigned i = 0; i < 2; i++)
-		must_gpudx(gpudx_rma_offer(ends[i].q, &peers[i], &addresses[i]), "offering");
+		must_gpudx(gpudx_rma_offer(ends[i].q, &ends[i].peer, &addresses[i]), "offering");
 	for (unsigned i = 0; i < 2; i++) {
-		must_gpudx(gpudx_rma_connect(ends[i].q, peers[i], &addresses[!i]), "connecting");
-		must_gpudx(gpudx_rma_export(ends[i].q, ends[i].mine, peers[i], GPUDX_RMA_ALL,
+		must_gpudx(gpudx_rma_connect(ends[i].q, ends[i].peer, &addresses[!i]),
+			   "connecting");
+		must_gpudx(gpudx_rma_export(ends[i].q, ends[i].mine, ends[i].peer, GPUDX_RMA_ALL,
 					    &keys[i], NULL),
 			   "exporting");
 	}
 	for (unsigned i = 0; i < 2; i++)
-		must_gpudx(gpudx_rma_import(ends[i].q, peers[i], &keys[!i], &ends[i].theirs),
+		must_gpudx(gpudx_rma_import(ends[i].q, ends[i].peer, &keys[!i], &ends[i].theirs),
 			   "importing");
 }
 

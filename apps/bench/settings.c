@@ -56,6 +56,8 @@ static const struct knob {
 	{ "fragment", &settings.fragment, 0, 4 * MiB,
 	  "rma-fabric: bytes in a message; 0: the default" },
 	{ "buffers", &settings.buffers, 0, 128, "rma-fabric: messages each way; 0: the default" },
+	{ "typed_window", &settings.typed_window, 0, GiB,
+	  "rma-typed: a courier's; 0: the default" },
 };
 
 static bool parse_value(const struct knob *knob, const char *text)
