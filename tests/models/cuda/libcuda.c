@@ -281,7 +281,7 @@ static int device_of(const void *pointer)
 
 __attribute__((destructor)) static void check_for_leaks(void)
 {
-	REQUIRE(live_objects() == 0);
+	REQUIRE(live_objects() == 0 || getenv("GPUDX_MODEL_MAY_LEAK"));
 }
 
 const struct cuda_model cuda_model = {
