@@ -74,6 +74,20 @@ groups:
         annotations:
           summary: "Queue {{ $labels.queue }} has ended but is still held. gpudxctl queues says why."
 
+      - alert: GpudxRmaQueueStopped
+        expr: gpudx_queue_rma_stopped == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "RMA queue {{ $labels.queue }} has stopped. gpudxctl queues says why."
+
+      # The other causes are a tenant's own mistakes.
+      - alert: GpudxRmaPeersLost
+        expr: increase(gpudx_device_rma_faults_total{cause=~"unreachable|device"}[15m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "RMA queues on {{ $labels.device }} keep faulting as {{ $labels.cause }}."
+
       - alert: GpudxWorkerSaturated
         expr: rate(gpudx_worker_busy_seconds_total[2m]) > 0.9
         for: 10m

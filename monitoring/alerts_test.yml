@@ -253,3 +253,37 @@ tests:
           - exp_labels: {severity: info, kind: tenant}
             exp_annotations:
               summary: "12 tenants have no series, so no alert covers them."
+
+  - name: "GpudxRmaQueueStopped, but not if the tenant recovers"
+    interval: 1m
+    input_series:
+      - series: gpudx_queue_rma_stopped{queue="1"}
+        values: 0 1x20
+      - series: gpudx_queue_rma_stopped{queue="2"}
+        values: 0 1 1 0x20
+    alert_rule_test:
+      - {eval_time: 2m, alertname: GpudxRmaQueueStopped, exp_alerts: []}
+      - eval_time: 7m
+        alertname: GpudxRmaQueueStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: "1"}
+            exp_annotations:
+              summary: "RMA queue 1 has stopped. gpudxctl queues says why."
+
+  - name: "GpudxRmaPeersLost, but not for one, or for a tenant's mistakes"
+    interval: 1m
+    input_series:
+      - series: gpudx_device_rma_faults_total{device="a",cause="unreachable"}
+        values: 0x16 1+1x10
+      - series: gpudx_device_rma_faults_total{device="a",cause="range"}
+        values: 0+5x30
+      - series: gpudx_device_rma_faults_total{device="b",cause="unreachable"}
+        values: 0x16 1x10
+    alert_rule_test:
+      - {eval_time: 17m, alertname: GpudxRmaPeersLost, exp_alerts: []}
+      - eval_time: 22m
+        alertname: GpudxRmaPeersLost
+        exp_alerts:
+          - exp_labels: {severity: warning, device: a, cause: unreachable}
+            exp_annotations:
+              summary: "RMA queues on a keep faulting as unreachable."

@@ -357,6 +357,7 @@ def test_prometheus_sees_the_traffic_and_every_query_has_data(served, tenant, sh
         port = tenant(served, b'si"nk\\').listen()[1]
         source = tenant(served, b"source")
         queue = source.open("tx", port)
+        source.call("rma_open", source.handle, b"rma://", None, ctypes.byref(ctypes.c_void_p()))
         eventually(lambda: values('gpudx_queue_packets_total{direction="tx"}') == [0])
         source.transmit(queue, 40, 700)
         send(port, 2, 50)
