@@ -9,6 +9,7 @@
 #include "daemon/record.h"
 #include "daemon/worker.h"
 
+#define POOL_THREADS 16
 #define DEVICE_SLOTS 40
 #define LATENCY_BUCKETS 10
 
@@ -70,6 +71,7 @@ struct daemon {
 	struct list tenants; /* the connections that said hello; by id */
 	struct list queues;  /* by id */
 	unsigned connection_count;
+	unsigned pooled_peer_jobs; /* of tenants with RMA peers */
 };
 
 /* Ids are given out before a job and listed after it, so they come a little out of order. */

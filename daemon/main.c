@@ -176,6 +176,7 @@ int main(int argc, char **argv)
 	static struct daemon daemon;
 	struct options options = { 0 };
 	struct error error;
+	char threads[8];
 	int r = parse_options(argc, argv, &options);
 
 	if (r >= 0)
@@ -185,8 +186,8 @@ int main(int argc, char **argv)
 		return check(&daemon, options.config);
 
 	signal(SIGPIPE, SIG_IGN);
-	/* More than libuv's 4, since an RMA call may wait for a peer that has stalled. */
-	setenv("UV_THREADPOOL_SIZE", "16", 0);
+	snprintf(threads, sizeof(threads), "%d", POOL_THREADS);
+	setenv("UV_THREADPOOL_SIZE", threads, 1);
 	r = uv_loop_init(&daemon.loop);
 	if (r < 0) {
 		log_line(LOG_ERR, "cannot start the event loop: %s", uv_strerror(r));

@@ -11,6 +11,7 @@ daemon_sources = [state_messages] + files(
   'devices.c',
   'fdstore.c',
   'gpu.c',
+  'job.c',
   'listener.c',
   'log.c',
   'metrics_http.c',

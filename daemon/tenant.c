@@ -17,31 +17,6 @@
 #define LINGER_MS 200
 #define MAX_CONNECTIONS 16384 /* an administrator gets in all the same */
 
-static void job_run(uv_work_t *work)
-{
-	struct tenant *t = work->data;
-
-	t->job.result = t->job.run(t);
-}
-
-static void job_done(uv_work_t *work, int status)
-{
-	struct tenant *t = work->data;
-
-	(void)status;
-	t->job.done(t);
-}
-
-void tenant_start_job(struct tenant *t, int (*run)(struct tenant *), void (*done)(struct tenant *))
-{
-	uv_poll_stop(&t->readable);
-	t->job.work.data = t;
-	t->job.reloads = t->daemon->reload_applied;
-	t->job.run = run;
-	t->job.done = done;
-	uv_queue_work(&t->daemon->loop, &t->job.work, job_run, job_done);
-}
-
 static int stop_holdings(struct tenant *t)
 {
 	list_for_each(struct queue, q, &t->queues, tenant_link)

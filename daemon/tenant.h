@@ -17,6 +17,7 @@ struct job {
 	int (*run)(struct tenant *tenant);   /* in the thread pool; on failure it sets `error` */
 	void (*done)(struct tenant *tenant); /* back on the control thread */
 	uint64_t reloads;                    /* the daemon's reload_applied when it began */
+	bool may_stall;                      /* on a peer */
 	int result;
 	struct error error;
 	union {
