@@ -87,6 +87,11 @@ static uint64_t send_rate(const struct queue *q)
 	return queue_direction(q) == TX && rate != UNLIMITED ? rate : 0;
 }
 
+static uint64_t host_bytes(struct queue *q)
+{
+	return queue_ring(q)->geometry.size + (q->rma ? q->rma->cost.queue_bytes : 0);
+}
+
 static struct share *sibling_share(const struct queue *q)
 {
 	list_for_each(struct queue, other, &q->tenant->queues, tenant_link)
@@ -116,7 +121,7 @@ static int settle(struct queue *q, struct error *error)
 	q->device->queues++;
 	tenant_charge_kept(t, KEPT_A_QUEUE);
 	tenant_charge(t, RULE_QUEUES, 1);
-	tenant_charge(t, RULE_HOST_MEMORY, (int64_t)queue_ring(q)->geometry.size);
+	tenant_charge(t, RULE_HOST_MEMORY, (int64_t)host_bytes(q));
 	return 0;
 }
 
@@ -173,7 +178,7 @@ static int admit(struct queue *q, const Gpudx__V1__OpenQueue *request, struct er
 	if (!r)
 		r = tenant_may_take(t, RULE_QUEUES, 1, error);
 	if (!r)
-		r = tenant_may_take(t, RULE_HOST_MEMORY, queue_ring(q)->geometry.size, error);
+		r = tenant_may_take(t, RULE_HOST_MEMORY, host_bytes(q), error);
 	if (!r)
 		r = tenant_may_keep(t, KEPT_A_QUEUE, error);
 	return r ? r : settle(q, error);
@@ -329,7 +334,7 @@ void queue_free(struct queue *q)
 		counters_add(&q->tenant->live->closed[queue_direction(q)], counters);
 	tenant_charge_kept(q->tenant, -KEPT_A_QUEUE);
 	tenant_charge(q->tenant, RULE_QUEUES, -1);
-	tenant_charge(q->tenant, RULE_HOST_MEMORY, -(int64_t)queue_ring(q)->geometry.size);
+	tenant_charge(q->tenant, RULE_HOST_MEMORY, -(int64_t)host_bytes(q));
 	q->worker->queues--;
 	q->device->queues--;
 	if (!sibling_share(q))

@@ -87,6 +87,7 @@ int rma_plan(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error 
 		.driver = q->device->device.driver->rma,
 		.gpu_state_fd = -1,
 	};
+	rma->cost = rma->driver->cost(&q->device->device);
 	rma->state_offset = round_up(rma_shared_bytes(rma), PAGE);
 	if (rma->state_offset > MAX_BYTES)
 		return fail(error, EINVAL, "%u channels of %u slots are over 2 GiB: lower either",
@@ -117,7 +118,7 @@ void rma_charge(struct rma *rma)
 	int64_t handles = (int64_t)rma->handles.used - rma->charged_handles;
 
 	tenant_charge(t, RULE_HOST_MEMORY,
-		      peers * (int64_t)RMA_PEER_BYTES + handles * RMA_HANDLE_BYTES);
+		      peers * (int64_t)rma->cost.peer_bytes + handles * RMA_HANDLE_BYTES);
 	tenant_charge(t, RULE_GPU_MEMORY, (int64_t)(rma->gpu_state_bytes - rma->charged_gpu));
 	rma->charged_peers = rma->peers.used;
 	rma->charged_handles = rma->handles.used;

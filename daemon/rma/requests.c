@@ -81,7 +81,7 @@ static int check_offer(struct rma_call *c, struct error *error)
 {
 	if (c->rma->peers.used == GPUDX_RMA_MAX_PEERS)
 		return fail(error, EDQUOT, "a queue has at most %d peers", GPUDX_RMA_MAX_PEERS);
-	return tenant_may_take(c->tenant, RULE_HOST_MEMORY, RMA_PEER_BYTES, error);
+	return tenant_may_take(c->tenant, RULE_HOST_MEMORY, c->rma->cost.peer_bytes, error);
 }
 
 static int run_offer(struct rma_call *c, struct error *error)

@@ -12,9 +12,7 @@
 #include "daemon/rma/indices.h"
 #include "drivers/rma/rma.h"
 
-/* What the host_memory quota counts for each. */
-#define RMA_PEER_BYTES (4 * KiB)
-#define RMA_HANDLE_BYTES 256
+#define RMA_HANDLE_BYTES 256 /* that the host_memory quota counts */
 
 /* The control plane's part of a window. */
 struct handle {
@@ -41,6 +39,7 @@ struct rma {
 	struct rma_queue core;
 	struct queue *queue;
 	const struct rma_driver *driver;
+	struct rma_cost cost;
 	bool is_open; /* the driver has it */
 	struct rma_tables *tables;
 	struct indices handles, peers;

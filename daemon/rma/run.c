@@ -157,6 +157,18 @@ int rma_settle(struct rma *rma, struct error *error)
 	return fail(error, EAGAIN, "operations are still under way");
 }
 
+/* Or the tenant would wait in vain for a peer that died while another fault stood. */
+static void tell_next_loss(struct rma_queue *q)
+{
+	for (uint32_t peer = 0; peer < q->peer_count; peer++) {
+		if (!q->peers[peer].untold)
+			continue;
+		proxy_fault(&q->proxy, q->peers[peer].untold, peer);
+		q->peers[peer].untold = 0;
+		return;
+	}
+}
+
 int rma_recover(struct rma *rma, uint32_t *ret_peer, struct error *error)
 {
 	struct proxy *p = &rma->core.proxy;
@@ -167,6 +179,7 @@ int rma_recover(struct rma *rma, uint32_t *ret_peer, struct error *error)
 	if (!proxy_recover(p))
 		return fail(error, EAGAIN, "completions are waiting to be taken");
 	__atomic_store_n(&rma->fault.code, 0, __ATOMIC_RELAXED);
+	tell_next_loss(&rma->core);
 	return 0;
 }
 

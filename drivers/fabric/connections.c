@@ -5,9 +5,12 @@
  *
  * The side with the lower secret calls. The other answers once it has been told to connect.
  */
+#include <dirent.h>
+
 #include <gpudx/sync.h>
 
 #include "common/address.h"
+#include "common/text.h"
 #include "drivers/fabric/fabric.h"
 
 #define EVENT_INTERVAL_NS 50000 /* a look takes two system calls */
@@ -193,9 +196,46 @@ static bool read_events(struct fabric_queue *f)
 	return count;
 }
 
+static bool is_at_our_port(const struct fabric_queue *f, int fd)
+{
+	union sockaddr_ip name = { 0 };
+	struct gpudx_address address;
+	int protocol = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
+	if (protocol != IPPROTO_TCP ||
+	    getsockname(fd, (struct sockaddr *)&name, &(socklen_t){ sizeof(name) }) < 0)
+		return false;
+	address = address_from_sockaddr(&name);
+	return address.port == f->contact.host.port &&
+	       memcmp(address.ip, f->contact.host.ip, sizeof(address.ip)) == 0;
+}
+
+/*
+ * The provider tells nobody of a caller that has said nothing, and leaks its socket at a close.
+ * It does let go of one that has ended, or that has been refused.
+ */
+static void end_calls(struct fabric_queue *f)
+{
+	DIR *fds = opendir("/proc/self/fd");
+	unsigned left = 0;
+
+	for (const struct dirent *entry; fds && (entry = readdir(fds));) {
+		uint64_t fd;
+
+		if (text_to_number(entry->d_name, INT_MAX, &fd) && is_at_our_port(f, (int)fd))
+			left += shutdown((int)fd, SHUT_RDWR) == 0;
+	}
+	if (fds)
+		closedir(fds);
+	while (read_event(f) || left--)
+		;
+}
+
 const struct fabric_mode fabric_connections = {
 	.open = start_listening,
 	.connect = connect_peer,
 	.hang_up = hang_up,
 	.read_events = read_events,
+	.end_calls = end_calls,
 };

@@ -42,7 +42,7 @@ static int query(struct fabric_queue *f, const struct fabric_options *o, const c
 static int find_provider(struct fabric_queue *f, const struct fabric_options *o,
 			 struct error *error)
 {
-	bool is_tcp = strcmp(o->provider, "tcp") == 0;
+	bool is_tcp = strcasecmp(o->provider, "tcp") == 0;
 	int r = -FI_ENODATA;
 
 	f->mode = is_tcp ? &fabric_connections : &fabric_datagrams;
@@ -104,10 +104,8 @@ int fabric_open(struct fabric_queue *f, const struct fabric_options *options, st
 
 void fabric_close(struct fabric_queue *f)
 {
-	/* A call that is never refused would leak its socket. */
-	f->events_read = 0;
-	if (f->relay && f->mode->read_events)
-		f->mode->read_events(f);
+	if (f->relay && f->mode->end_calls)
+		f->mode->end_calls(f);
 	FABRIC_CLOSE(f->listener);
 	FABRIC_CLOSE(f->receiver);
 	FABRIC_CLOSE(f->mr);

@@ -2,10 +2,12 @@
 #include <stdio.h>
 
 #include "common/address.h"
+#include "common/text.h"
 #include "drivers/fabric/fabric.h"
 
 #define DEFAULT_FRAGMENT_KIB 512
 #define DEFAULT_BUFFERS 16
+#define PEER_BYTES (32 * KiB) /* with its connection, so the quota bounds descriptors too */
 
 static int check_address(const char *value, struct error *error)
 {
@@ -21,10 +23,9 @@ static int check_address(const char *value, struct error *error)
 static int check_power_of_two(const char *value, unsigned long least, unsigned long most,
 			      struct error *error)
 {
-	char *end;
-	unsigned long n = strtoul(value, &end, 10);
+	uint64_t n;
 
-	if (*end || n < least || n > most || !powerof2(n))
+	if (!text_to_number(value, most, &n) || n < least || !powerof2(n))
 		return fail(error, EINVAL, "'%s' is not a power of two from %lu to %lu", value,
 			    least, most);
 	return 0;
@@ -68,7 +69,7 @@ static struct fabric_options options_of(const struct device *device)
 static int check(const struct device *device, struct error *error)
 {
 	struct fabric_options o = options_of(device);
-	bool is_efa = strcmp(o.provider, "efa") == 0;
+	bool is_efa = strcasecmp(o.provider, "efa") == 0;
 
 	if (is_efa && o.address)
 		return fail(error, EINVAL, "an EFA device has no IP address: name its 'domain'");
@@ -86,6 +87,13 @@ static void describe(struct device *device)
 	snprintf(device->description, sizeof(device->description),
 		 "libfabric %u.%u, %.32s on %.64s", FI_MAJOR(fi_version()), FI_MINOR(fi_version()),
 		 o.provider, where ? where : "its first domain");
+}
+
+static struct rma_cost cost(const struct device *device)
+{
+	struct fabric_options o = options_of(device);
+
+	return (struct rma_cost){ UINT64_C(2) * o.buffers * fabric_message_bytes(&o), PEER_BYTES };
 }
 
 static void close_queue(struct rma_queue *q)
@@ -169,6 +177,7 @@ static void drop(struct rma_queue *q, struct rma_window *w)
 }
 
 static const struct rma_driver fabric_rma = {
+	.cost = cost,
 	.open = open_queue,
 	.close = close_queue,
 	.offer = offer,

@@ -18,6 +18,12 @@ struct fabric_options {
 	uint32_t fragment_bytes, buffers;
 };
 
+/* A page holds the headers. */
+static inline uint32_t fabric_message_bytes(const struct fabric_options *options)
+{
+	return options->fragment_bytes + 4096;
+}
+
 struct fabric_peer {
 	struct fid_ep *ep; /* what sends go through, once they can */
 	fi_addr_t address;
@@ -64,6 +70,8 @@ struct fabric_mode {
 	void (*hang_up)(struct fabric_queue *f, uint32_t peer);
 	/* Optional. Returns whether there were any. */
 	bool (*read_events)(struct fabric_queue *f);
+	/* Optional. Before the queue closes, with no peer left. */
+	void (*end_calls)(struct fabric_queue *f);
 };
 
 extern const struct fabric_mode fabric_connections, fabric_datagrams;

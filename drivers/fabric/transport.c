@@ -112,7 +112,7 @@ void fabric_init_transport(struct fabric_queue *f, const struct fabric_options *
 			 !(f->info->domain_attr->mr_mode & FI_MR_LOCAL);
 
 	f->transport = (struct relay_transport){
-		.message_bytes = options->fragment_bytes + 4096,
+		.message_bytes = fabric_message_bytes(options),
 		.send_buffers = options->buffers,
 		.receive_buffers = options->buffers,
 		.inject_bytes = (uint32_t)MIN(f->info->tx_attr->inject_size, 4096),

@@ -57,6 +57,14 @@ static const struct relay_transport transport = {
 	.poll = local_poll,
 };
 
+static struct rma_cost local_cost(const struct device *device)
+{
+	uint64_t buffers = transport.send_buffers + transport.receive_buffers;
+
+	(void)device;
+	return (struct rma_cost){ buffers * transport.message_bytes, RELAY_PEER_BYTES };
+}
+
 static void local_close(struct rma_queue *q)
 {
 	struct local_queue *local = q->state;
@@ -148,6 +156,7 @@ static void local_describe(struct device *device)
 }
 
 static const struct rma_driver local_rma = {
+	.cost = local_cost,
 	.open = local_open,
 	.close = local_close,
 	.offer = local_offer,

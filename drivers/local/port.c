@@ -67,11 +67,8 @@ void port_release(struct port *p)
 	pthread_mutex_lock(&ports_lock);
 	is_last = --p->users == 0;
 	pthread_mutex_unlock(&ports_lock);
-	if (is_last) {
-		close(p->fd);
-		free(p->secrets);
+	if (is_last)
 		free(p);
-	}
 }
 
 void port_close(struct port *p)
@@ -87,6 +84,9 @@ void port_close(struct port *p)
 	while (p->writers)
 		pthread_cond_wait(&p->is_quiet, &p->lock);
 	pthread_mutex_unlock(&p->lock);
+	/* A peer may keep the rest for ever, and pays for no more. */
+	close(p->fd);
+	free(p->secrets);
 	port_release(p);
 }
 
@@ -178,10 +178,13 @@ int port_deliver(struct port *p, const void *bytes, uint32_t size, const void *t
 	pthread_mutex_lock(&p->lock);
 	before = __atomic_fetch_add(&p->letter_count, 1, __ATOMIC_RELAXED);
 	p->letters[before] = (struct letter){ buffer, size + tail_size };
+	if (before == 0) {
+		pthread_mutex_unlock(&p->lock);
+		eventfd_write(p->fd, 1);
+		pthread_mutex_lock(&p->lock);
+	}
 	if (--p->writers == 0 && p->is_closed)
 		pthread_cond_signal(&p->is_quiet);
 	pthread_mutex_unlock(&p->lock);
-	if (before == 0)
-		eventfd_write(p->fd, 1);
 	return 0;
 }

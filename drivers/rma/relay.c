@@ -24,7 +24,7 @@ void link_end(struct relay *r, struct link *l, enum rma_fault why, bool faults)
 		return;
 	l->end = l->is_leaving ? FAULT_GONE : why;
 	if (faults && !l->is_leaving)
-		proxy_fault(&r->q->proxy, why, l->peer);
+		rma_peer_lost(r->q, l->peer, why);
 	fail_operations(r, l, l->end);
 	link_discard_parcels(r, l);
 	list_remove(&l->busy);
@@ -101,7 +101,7 @@ static void break_down(struct relay *r)
 	proxy_fault(&r->q->proxy, FAULT_DEVICE, RMA_NO_PEER);
 	for (uint32_t peer = 0; peer < r->q->peer_count; peer++)
 		if (r->links[peer])
-			link_end(r, r->links[peer], FAULT_DEVICE, true);
+			link_end(r, r->links[peer], FAULT_DEVICE, false);
 }
 
 static void post_receives(struct relay *r)

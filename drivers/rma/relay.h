@@ -11,6 +11,7 @@
 #include "drivers/rma/rma.h"
 
 #define RELAY_HEADER_BYTES 32
+#define RELAY_PEER_BYTES (4 * KiB) /* covers what it keeps for each */
 
 struct relay;
 

@@ -13,6 +13,7 @@
 #define NAP_US 20
 
 static_assert(sizeof(struct wire_header) == RELAY_HEADER_BYTES, "as transports are told");
+static_assert(sizeof(struct link) <= RELAY_PEER_BYTES, "as quotas are told");
 
 static void deal_buffers(struct relay *r)
 {
@@ -110,11 +111,13 @@ struct rma_backend *relay_backend(struct relay *r)
 	return &r->backend;
 }
 
+/* Through the driver's own back end, if it has one: only that ends the sends of a dead device. */
 static void poll_or_nap(struct relay *r)
 {
+	struct rma_backend *backend = r->q->proxy.backend;
 	uint64_t worked = r->worked;
 
-	relay_progress(&r->backend);
+	backend->progress(backend);
 	if (r->worked == worked)
 		usleep(NAP_US);
 }

@@ -1,7 +1,7 @@
 /*
- * What the daemon asks of a driver that has RMA queues. All these calls run in the thread pool and
- * may block, and no worker has the queue meanwhile, so a queue's state needs no lock. On the
- * worker, only the back end's three functions run.
+ * What the daemon asks of a driver that has RMA queues. But for cost(), these calls run in the
+ * thread pool and may block, and no worker has the queue meanwhile, so a queue's state needs no
+ * lock. On the worker, only the back end's three functions run.
  */
 #pragma once
 
@@ -49,7 +49,8 @@ struct rma_key {
 struct rma_peer {
 	bool is_in_use, is_connected;
 	struct rma_contact ours, theirs;
-	void *state; /* the driver's */
+	void *state;           /* the driver's */
+	enum rma_fault untold; /* its loss, if another fault stood then */
 };
 
 /* The daemon fills it in and keeps the tables, which never move. */
@@ -76,7 +77,26 @@ struct rma_queue {
 	char why[192];   /* why no better path was taken */
 };
 
+/* Faults the queue now, or else after recovery from a fault that does not imply the loss. */
+static inline void rma_peer_lost(struct rma_queue *q, uint32_t peer, enum rma_fault why)
+{
+	const struct proxy_fault *fault = &q->proxy.fault;
+
+	proxy_fault(&q->proxy, why, peer);
+	if (fault->peer != peer || fault->code == FAULT_RIGHTS || fault->code == FAULT_RANGE ||
+	    fault->code == FAULT_INVALID)
+		q->peers[peer].untold = why;
+}
+
+/* The host memory that a queue, and each of its peers, takes of the daemon and the kernel. */
+struct rma_cost {
+	uint64_t queue_bytes, peer_bytes;
+};
+
 struct rma_driver {
+	/* On the control thread, so it does not block. */
+	struct rma_cost (*cost)(const struct device *device);
+
 	int (*open)(struct device *device, struct rma_queue *q, struct error *error);
 	/* All peers have been disconnected, and all windows dropped. */
 	void (*close)(struct rma_queue *q);

@@ -12,6 +12,17 @@ static void verbs_describe(struct device *device)
 	snprintf(device->description, sizeof(device->description), "RDMA verbs, on %s", name);
 }
 
+/* A QP pins a request for each work, with room for a payload inline. */
+static struct rma_cost rc_cost(const struct device *device)
+{
+	(void)device;
+	return (struct rma_cost){
+		.queue_bytes = (SENDS + RECEIVES) * MESSAGE_BYTES +
+			       WORKS * (sizeof(struct work) + GPUDX_SLOT_PAYLOAD),
+		.peer_bytes = RELAY_PEER_BYTES + UINT64_C(2) * LINK_WORKS * GPUDX_SLOT_PAYLOAD,
+	};
+}
+
 static void rc_close(struct rma_queue *q)
 {
 	struct rc_queue *rc = q->state;
@@ -49,6 +60,7 @@ static int rc_open(struct device *device, struct rma_queue *q, struct error *err
 }
 
 static const struct rma_driver rc_driver = {
+	.cost = rc_cost,
 	.open = rc_open,
 	.close = rc_close,
 	.offer = link_offer,

@@ -217,7 +217,7 @@ void link_break(struct rc_queue *rc, struct link *link, enum rma_fault why)
 	link_stop(rc, link, why);
 	/* A silent peer may have said goodbye, which the relay knows. */
 	if (!link->relays || why != FAULT_UNREACHABLE)
-		proxy_fault(&rc->q->proxy, why, link->peer);
+		rma_peer_lost(rc->q, link->peer, why);
 	if (link->relays)
 		relay_lost(rc->relay, link->peer);
 }

@@ -1,9 +1,6 @@
 /* The relay's transport: sends on the links, into one shared receive queue. */
 #include "drivers/verbs/rc.h"
 
-/* Both ends must agree on it. It carries 64 KiB, at which a GPU's copy engine does well. */
-#define MESSAGE_BYTES (68 * KiB)
-#define SENDS 64
 #define TAIL_BYTES 2048
 
 static struct rc_queue *rc_of(struct relay_transport *t)
@@ -82,7 +79,8 @@ static int receive(struct relay_transport *t, struct relay_buffer *buffer)
 
 void message_arrived(struct rc_queue *rc, const struct ibv_wc *completion)
 {
-	bool is_ok = completion->status == IBV_WC_SUCCESS;
+	/* A write with immediate data takes a buffer too, and leaves an old message in it. */
+	bool is_ok = completion->status == IBV_WC_SUCCESS && completion->opcode == IBV_WC_RECV;
 
 	if (is_ok && (completion->wc_flags & IBV_WC_WITH_IMM) && rc->flushed_gpu &&
 	    !verbs_flush_gpu(rc->flushed_gpu)) {

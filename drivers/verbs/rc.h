@@ -13,6 +13,9 @@
 #define WORKS 2048     /* of a queue, in flight */
 #define LINK_WORKS 128 /* of a link */
 #define RECEIVES 128
+#define SENDS 64
+/* Both ends must agree on it. It carries 64 KiB, at which a GPU's copy engine does well. */
+#define MESSAGE_BYTES (68 * KiB)
 
 /* A work request, from when it is queued until it is known to have ended. */
 struct work {

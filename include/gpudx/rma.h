@@ -112,7 +112,8 @@ int gpudx_rma_status(struct gpudx_queue *q);
 /*
  * Clears a fault, once what was in flight has ended. Nothing may be using the queue. After
  * -EHOSTUNREACH or -EKEYREVOKED, disconnect that peer on both sides and make a new one: `ret_peer`,
- * which may be NULL, is the peer that caused the fault, or UINT32_MAX.
+ * which may be NULL, is the peer that caused the fault, or UINT32_MAX. If another peer was lost
+ * meanwhile, the queue faults again at once.
  */
 int gpudx_rma_recover(struct gpudx_queue *q, uint32_t *ret_peer);
 

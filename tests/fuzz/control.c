@@ -16,6 +16,7 @@
 #define CLIENTS 4
 #define MAX_STEPS 40
 #define DEADLINE_MS 30000
+#define BUFFER_BYTES (3168 * KiB) /* of a queue on `local` */
 #define PEER_BYTES 4096
 #define HANDLE_BYTES 256
 
@@ -157,7 +158,8 @@ static void hold(struct client *c, struct holding holding, int memfd)
 	struct stat st;
 
 	REQUIRE(c->tenant && holding.id > *last);
-	REQUIRE(fstat(memfd, &st) == 0 && (uint64_t)st.st_size == holding.bytes);
+	REQUIRE(fstat(memfd, &st) == 0 &&
+		(uint64_t)st.st_size + (holding.rma_bytes ? BUFFER_BYTES : 0) == holding.bytes);
 	REQUIRE(ftruncate(memfd, 0) < 0);
 	*last = holding.id;
 	c->holdings[c->count++] = holding;
@@ -273,7 +275,7 @@ static void check_reply(struct client *c, const Gpudx__V1__Request *request)
 		expected_fds = reply->rma_result->map_bytes > 0;
 	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_OPENED_QUEUE &&
 		   reply->opened_queue->rma) {
-		uint64_t size = reply->opened_queue->rma->size;
+		uint64_t size = reply->opened_queue->rma->size + BUFFER_BYTES;
 
 		latest.rma_queue = reply->opened_queue->queue->id;
 		latest.set_up = 0;

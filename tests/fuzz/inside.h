@@ -7,7 +7,7 @@
 
 /* What its configuration allows each user. */
 #define QUOTA_QUEUES 5
-#define QUOTA_BYTES (2 * MiB)
+#define QUOTA_BYTES (5 * MiB) /* one RMA queue fits */
 #define FIRST_PORT 1024
 
 /* It serves these and root, who is limited too. */

@@ -1,12 +1,16 @@
 """RMA queues as an administrator meets them: drivers, policy, restarts and reports."""
 
 import contextlib
+import ctypes
+import os
 import shutil
 import signal
+import socket
 import struct
 import subprocess
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from errno import (
     EACCES,
     EBADMSG,
@@ -19,12 +23,13 @@ from errno import (
     EPROTONOSUPPORT,
     ERANGE,
 )
+from pathlib import Path
 
 import pytest
 
 pytest.importorskip("prometheus_client")
 
-from control_tenant import ALL, GET, PUT, Tenant, call
+from control_tenant import ALL, GET, LIB, PUT, U64, Tenant, call, made
 from service.config.host import eventually, host_fixture  # noqa: F401
 from service.supervisor import supervise as supervise
 
@@ -124,6 +129,8 @@ def check(program, folder, text):
     [
         ("[device a]\nProvider = tcp\ndriver = fabric\naddress = ::1\n", ": ok"),
         ("[device a]\ndriver = fabric\n", ":1: [device a]: the provider 'tcp' needs"),
+        (NET.replace("tcp", "EFA"), "an EFA device has no IP address"),
+        (NET + f"buffers = -{2**64 - 8}\n", "is not a power of two"),
         (NET + "providr = tcp\n", ":5: there is no key 'providr'; did you mean 'provider'?"),
         (NET + "provider = efa\n", ":5: provider is already set on line 3"),
         (NET.replace("127.0.0.1", "here"), ":4: address: "),
@@ -212,6 +219,103 @@ def test_peers_and_handles_count_as_host_memory(host, tenant):
         tenant(host.daemon).open()
     call("rma_disconnect", a.q, 0)
     a.offer()
+
+
+def test_a_drivers_buffers_and_connections_count_as_host_memory(host, tenant):
+    devices = NET + NET.replace("net", "big") + "fragment_kib = 4096\nbuffers = 128\n"
+    host.start(devices + "[user 0]\ndevices = any\nhost_memory = 20M\n")
+    with refused(EDQUOT, "host_memory"):
+        tenant(host.daemon).open("rma://big")
+    a = tenant(host.daemon).open("rma://net")
+    held = host.query("status")["host_bytes"]
+    assert held > 16 * 2**20
+    a.offer()
+    assert host.query("status")["host_bytes"] - held == 32 * 1024
+    LIB.gpudx_queue_close(a.q)
+    assert host.query("status")["host_bytes"] == 4096
+
+
+def descriptors(daemon):
+    return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
+
+
+def test_silent_callers_go_with_their_queue(host, tenant):
+    host.start(NET + "buffers = 4\n")
+    other = two(tenant, host.daemon)
+    theirs = other[0].take(other[1].export(PUT))
+    other[0].put(theirs, 1)
+    a = tenant(host.daemon).open()
+    [port] = struct.unpack_from("<I", a.offer(), 52)
+    before = descriptors(host.daemon)
+    with contextlib.ExitStack() as stack:
+        callers = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port), 5)) for _ in range(40)
+        ]
+        eventually(lambda: descriptors(host.daemon) == before + 40)
+        LIB.gpudx_queue_close(a.q)
+        assert {caller.recv(1) for caller in callers} == {b""}
+        assert descriptors(host.daemon) < before
+    other[0].put(theirs, 2)
+
+
+def test_a_peer_keeps_no_descriptor_of_a_queue_that_has_closed(daemon, tenant):
+    a, b = tenant(daemon).open(), tenant(daemon)
+    counts = set()
+    for _ in range(3):
+        a.pair(b.open())
+        LIB.gpudx_queue_close(b.q)
+        LIB.gpudx_region_destroy(b.region)
+        counts.add(descriptors(daemon))
+    assert len(counts) == 1
+
+
+def test_drops_that_wait_for_a_stalled_peer_delay_nobody_else(host, tenant, start_daemon):
+    for name in ("tcp_wmem", "tcp_rmem"):
+        Path("/proc/sys/net/ipv4", name).write_text("4096 4096 4096")
+    host.start(NET + "buffers = 4\nfragment_kib = 64\n")
+    far = start_daemon("--config", host.file)
+    target = tenant(far).open(size=2**18, timeout_ms=20000)
+    senders = []
+    for _ in range(20):
+        one = tenant(host.daemon).open(size=2**18, timeout_ms=20000)
+        one.pair(target)
+        senders.append((one, one.take(target.export(PUT))))
+        one.put(senders[-1][1], 1)
+
+    far.process.send_signal(signal.SIGSTOP)
+    for one, theirs in senders:
+        one.post(theirs, 2**18)
+    eventually(lambda: all(q["bytes"] > 2**18 for q in host.query("queues")))
+    with ThreadPoolExecutor(len(senders)) as pool:
+        drops = [pool.submit(call, "rma_drop", one.q, U64(one.mine)) for one, _ in senders]
+        time.sleep(0.1)
+        a, b = two(tenant, host.daemon, "rma://local")
+        b.put(b.take(a.export(PUT)), 7)
+        ended = [drop for drop in drops if drop.done()]
+        far.kill()
+    assert (a.words[0], ended, {drop.exception() for drop in drops}) == (7, [], {None})
+
+
+def test_each_lost_peer_is_told_though_another_fault_stood(host, tenant):
+    host.start("[user 0]\n")
+    a, others = tenant(host.daemon).open(), [tenant(host.daemon).open() for _ in range(4)]
+    places = []
+    for other in others:
+        a.pair(other)
+        places.append(a.take(other.export(PUT)))
+    with refused(ERANGE, "peer 0"):
+        a.put(places[0] + 4096, 1)
+    for queue in host.query("queues")[1:4]:
+        assert host.ctl("evict", queue["tenant"]).returncode == 0
+    # Its answer comes after it has read the goodbyes.
+    others[3].put(others[3].take(a.export(PUT)), 1)
+    call("rma_disconnect", a.q, 1)
+
+    told = []
+    while status := a.status():
+        told.append((status, made(ctypes.c_uint32, "rma_recover", a.q).value))
+    assert told == [(ERANGE, 0), (EHOSTUNREACH, 0), (EHOSTUNREACH, 2)]
+    a.put(places[3], 1)
 
 
 def test_the_send_rate_delays_puts_and_loses_no_peer(host, tenant):

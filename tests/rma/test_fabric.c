@@ -11,7 +11,7 @@
 
 static const char devices[] =
 	"[device tcp]\ndriver = fabric\naddress = 127.0.0.1\n"
-	"[device far]\ndriver = fabric\naddress = 127.0.0.2\n"
+	"[device far]\ndriver = fabric\naddress = 127.0.0.2\nprovider = TCP\n"
 	"[device small]\ndriver = fabric\naddress = 127.0.0.1\n"
 	"fragment_kib = 4\nbuffers = 4\n"
 	"[device rxm]\ndriver = fabric\naddress = 127.0.0.1\n"

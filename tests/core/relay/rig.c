@@ -402,8 +402,8 @@ static void start_node(uint32_t i)
 	MUST(relay_create(&n->q, &n->transport, &n->relay, &error) == 0);
 	n->q.proxy.backend = relay_backend(n->relay);
 	for (uint32_t peer = 0; peer < RIG_NODES; peer++) {
-		n->peers[peer] =
-			(struct rma_peer){ true, true, contact(i, peer), contact(peer, i), NULL };
+		n->peers[peer] = (struct rma_peer){ true, true, contact(i, peer), contact(peer, i),
+						    NULL, 0 };
 		MUST(relay_connect(n->relay, peer, &error) == 0);
 	}
 }

@@ -336,6 +336,30 @@ TEST(a_dropped_region_is_left_alone)
 	}
 }
 
+static bool mend_and_progress(struct rma_backend *backend)
+{
+	(void)backend;
+	b->is_cut_off = false;
+	return relay_backend(a->relay)->progress(relay_backend(a->relay));
+}
+
+TEST(a_drop_polls_the_drivers_own_back_end_while_it_waits)
+{
+	struct rma_backend own = { .progress = mend_and_progress };
+	struct path p;
+
+	start(2);
+	p = make_path(a, b, 4096, ALL);
+	b->is_cut_off = a->is_paused = true;
+	post(a, transfer(&p, RMA_PUT, 0, 4096));
+	a->q.proxy.backend = &own;
+	rig_drop(a, p.source);
+	a->q.proxy.backend = relay_backend(a->relay);
+	a->is_paused = false;
+	assert_int_equal(flush(a), 0);
+	rig_stop();
+}
+
 TEST(a_put_ends_with_its_import)
 {
 	for (uint32_t seed = 0; seed < SEEDS; seed++) {
@@ -395,6 +419,7 @@ int main(void)
 		cmocka_unit_test(a_pause_of_our_own_kills_no_peer),
 		cmocka_unit_test(only_an_abrupt_end_faults_an_idle_survivor),
 		cmocka_unit_test(a_dropped_region_is_left_alone),
+		cmocka_unit_test(a_drop_polls_the_drivers_own_back_end_while_it_waits),
 		cmocka_unit_test(a_put_ends_with_its_import),
 		cmocka_unit_test(only_the_secret_opens_a_link_and_nonsense_shuts_it),
 	};

@@ -9,4 +9,13 @@ if verbs.found()
     dependencies: [harness, verbs, dependency('zlib')],
     kwargs: test_install,
   )
+  executable(
+    'rma-verbs-arrivals',
+    'test_arrivals.c',
+    '../../../drivers/verbs/messages.c',
+    c_args: '-ffunction-sections',
+    link_args: '-Wl,--gc-sections',
+    dependencies: [harness, verbs],
+    kwargs: test_install,
+  )
 endif
