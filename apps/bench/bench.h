@@ -47,7 +47,6 @@ struct benchmark {
 extern const struct benchmark udp_rx_benchmark, udp_tx_benchmark, echo_benchmark;
 extern const struct benchmark matmul_benchmark, frames_benchmark, daemon_benchmark;
 extern const struct benchmark datatype_benchmark;
-extern const struct benchmark rma_fabric_benchmark, rma_typed_benchmark;
 extern const struct benchmark restart_benchmark, fairness_benchmark, mps_benchmark;
 extern const struct benchmark rma_benchmark;
 extern const struct benchmark mpi_benchmark;

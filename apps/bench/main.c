@@ -12,10 +12,9 @@
 #include "threads.h"
 
 static const struct benchmark *const benchmarks[] = {
-	&udp_rx_benchmark,    &udp_tx_benchmark,   &echo_benchmark,    &matmul_benchmark,
-	&frames_benchmark,    &daemon_benchmark,   &restart_benchmark, &fairness_benchmark,
-	&mps_benchmark,       &datatype_benchmark, &rma_benchmark,     &rma_fabric_benchmark,
-	&rma_typed_benchmark, &mpi_benchmark,
+	&udp_rx_benchmark, &udp_tx_benchmark,   &echo_benchmark,    &matmul_benchmark,
+	&frames_benchmark, &daemon_benchmark,   &restart_benchmark, &fairness_benchmark,
+	&mps_benchmark,    &datatype_benchmark, &rma_benchmark,     &mpi_benchmark,
 };
 
 static void print_help(void)

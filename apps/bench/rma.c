@@ -2,6 +2,7 @@
 #include "rma.h"
 
 #include "report.h"
+#include "rma_typed_cutouts.h"
 
 static void run_descriptors(const void *blocks)
 {
@@ -17,6 +18,12 @@ static const struct bench_case cases[] = {
 	{ "rma/descriptors-128", run_descriptors, &(const unsigned){ 128 } },
 	{ "rma/round-trip", rma_round_trip, NULL },
 	{ "rma/local", rma_local_put, NULL },
+	{ "rma/fabric-host", rma_fabric_speed, &(const bool){ false } },
+	{ "rma/fabric-gpu", rma_fabric_speed, &(const bool){ true } },
+	{ "rma/typed-sub-matrix", rma_typed, &(const enum cutout_kind){ CUTOUT_SUB_MATRIX } },
+	{ "rma/typed-triangle", rma_typed, &(const enum cutout_kind){ CUTOUT_TRIANGLE } },
+	{ "rma/typed-faces", rma_typed, &(const enum cutout_kind){ CUTOUT_FACES } },
+	{ "rma/peers", rma_fabric_peers, NULL },
 };
 
 const struct benchmark rma_benchmark = {

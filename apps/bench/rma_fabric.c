@@ -1,5 +1,6 @@
-/* rma-fabric: two daemons over libfabric's TCP, beside libfabric alone. */
+/* rma/fabric-* and rma/peers: two daemons over libfabric's TCP, beside libfabric alone. */
 #include "rma_fabric.h"
+#include "rma.h"
 
 #include <string.h>
 
@@ -155,7 +156,7 @@ static void set_up_sides(struct rig *r)
 	}
 }
 
-static void run_speed(const void *is_gpu)
+void rma_fabric_speed(const void *is_gpu)
 {
 	struct series bandwidth = { 0 }, latency = { 0 }, bare_bandwidth = { 0 },
 		      bare_latency = { 0 };
@@ -238,7 +239,7 @@ static bool measure_peers(uint64_t count, struct costs *costs)
 	return true;
 }
 
-static void run_peers(const void *arg)
+void rma_fabric_peers(const void *arg)
 {
 	struct target flat = { TARGET_AT_MOST_TIMES, FLAT };
 	struct costs few = { 0 }, many = { 0 };
@@ -259,16 +260,3 @@ static void run_peers(const void *arg)
 	report(&(struct row){
 		"memory each", "KiB", &many.memory, { { name, &few.memory } }, .target = flat });
 }
-
-static const struct bench_case cases[] = {
-	{ "rma-fabric/host", run_speed, &(const bool){ false } },
-	{ "rma-fabric/gpu", run_speed, &(const bool){ true } },
-	{ "rma-fabric/peers", run_peers, NULL },
-};
-
-const struct benchmark rma_fabric_benchmark = {
-	"rma-fabric",
-	"puts between two daemons, against bare libfabric; the cost of a peer among many",
-	cases,
-	ARRAY_SIZE(cases),
-};

@@ -1,4 +1,4 @@
-/* What the files of the rma-fabric benchmark share. */
+/* What the files of the cases over libfabric share. */
 #pragma once
 
 #include <sys/types.h>

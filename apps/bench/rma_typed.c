@@ -1,10 +1,11 @@
-/* rma-typed: typed transfers between two daemons, beside a contiguous put of the same size. */
+/* rma/typed-*: typed transfers between two daemons, beside a contiguous put of the same size. */
 #include <string.h>
 
 #include <gpudx/typed.h>
 
 #include "gpu.h"
 #include "process.h"
+#include "rma.h"
 #include "rma_fabric.h"
 #include "rma_typed_cutouts.h"
 #include "threads.h"
@@ -220,7 +221,7 @@ static void measure(struct rig *r)
 	report(&row);
 }
 
-static void run_cutout(const void *kind)
+void rma_typed(const void *kind)
 {
 	enum gpudx_memory memory = ON_GPU ? GPUDX_MEMORY_GPU : GPUDX_MEMORY_HOST;
 	struct rig r = { 0 };
@@ -245,16 +246,3 @@ static void run_cutout(const void *kind)
 	cutout_free(&r.cutout);
 	fabric_ends_close(r.ends);
 }
-
-static const struct bench_case cases[] = {
-	{ "rma-typed/sub-matrix", run_cutout, &(const enum cutout_kind){ CUTOUT_SUB_MATRIX } },
-	{ "rma-typed/triangle", run_cutout, &(const enum cutout_kind){ CUTOUT_TRIANGLE } },
-	{ "rma-typed/faces", run_cutout, &(const enum cutout_kind){ CUTOUT_FACES } },
-};
-
-const struct benchmark rma_typed_benchmark = {
-	"rma-typed",
-	"typed puts and exchanges between two daemons, against a contiguous put",
-	cases,
-	ARRAY_SIZE(cases),
-};

@@ -1,4 +1,4 @@
-/* The layouts of the rma-typed benchmark, in an array of 8-byte words. */
+/* The layouts of the typed puts, in an array of 8-byte words. */
 #pragma once
 
 #include <gpudx/types.h>

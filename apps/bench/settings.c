@@ -48,16 +48,16 @@ static const struct knob {
 	{ "frame", &settings.frame, 64 * KiB, 64 * MiB, "frames: payload in a frame" },
 	{ "trials", &settings.trials, 1, 30, "frames: runs in the search for a loss-free rate" },
 	{ "tenants", &settings.tenants, 10, 10000,
-	  "daemon/tenants, rma-fabric/peers: compared with a tenth as many" },
+	  "daemon/tenants, rma/peers: compared with a tenth as many" },
 	{ "shrink", &settings.shrink, 0, MAX_SHRINK,
 	  "datatype: quarter the layouts this often; twice or more without a GPU" },
 	{ "peers", &settings.peers, 0, 1, "datatype: time PyTorch and cudaMemcpy2D too" },
 	{ "draw", &settings.draw, 0, 1000000, "datatype/random: this seed alone; 0: 1 to 20" },
 	{ "fragment", &settings.fragment, 0, 4 * MiB,
-	  "rma-fabric: bytes in a message; 0: the default" },
-	{ "buffers", &settings.buffers, 0, 128, "rma-fabric: messages each way; 0: the default" },
+	  "rma/fabric-*: bytes in a message; 0: the default" },
+	{ "buffers", &settings.buffers, 0, 128, "rma/fabric-*: messages each way; 0: the default" },
 	{ "typed_window", &settings.typed_window, 0, GiB,
-	  "rma-typed: a courier's; 0: the default" },
+	  "rma/typed-*: a courier's; 0: the default" },
 };
 
 static bool parse_value(const struct knob *knob, const char *text)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static int key = MPI_KEYVAL_INVALID;
+static int keyval = MPI_KEYVAL_INVALID;
 
 void cache_put(struct cached_type *cached)
 {
@@ -29,10 +29,10 @@ static int find_or_import(MPI_Datatype type, struct cached_type **ret, struct er
 	struct cached_type *cached;
 	int found = 0, r;
 
-	if (key == MPI_KEYVAL_INVALID &&
-	    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, forget, &key, NULL) != MPI_SUCCESS)
+	if (keyval == MPI_KEYVAL_INVALID &&
+	    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, forget, &keyval, NULL) != MPI_SUCCESS)
 		return fail(error, EIO, "MPI gives no key for an attribute");
-	if (PMPI_Type_get_attr(type, key, ret, &found) == MPI_SUCCESS && found)
+	if (PMPI_Type_get_attr(type, keyval, ret, &found) == MPI_SUCCESS && found)
 		return 0;
 
 	cached = malloc(sizeof(*cached));
@@ -43,7 +43,7 @@ static int find_or_import(MPI_Datatype type, struct cached_type **ret, struct er
 			    r == -E2BIG ? "it is nested too deeply, or too large" : strerror(-r));
 	}
 	atomic_init(&cached->users, 1);
-	if (PMPI_Type_set_attr(type, key, cached) != MPI_SUCCESS) {
+	if (PMPI_Type_set_attr(type, keyval, cached) != MPI_SUCCESS) {
 		cache_put(cached);
 		return fail(error, EIO, "MPI refuses an attribute on a datatype");
 	}

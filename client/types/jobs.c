@@ -83,6 +83,12 @@ static uint32_t rows_at_once(uint32_t length, uint32_t element)
 	return JOB_THREADS / (length * element);
 }
 
+/* In the threads' registers. */
+static uint32_t rows_held(uint32_t length, const struct tiles_args *args)
+{
+	return TILE_DEPTH(args->width) * rows_at_once(length, args->element.value);
+}
+
 /* Rows that start an odd number of banks apart spread a column over all of them. */
 static uint32_t pitch_of(uint32_t length, uint32_t element, uint32_t width)
 {
@@ -95,15 +101,14 @@ static uint32_t pitch_of(uint32_t length, uint32_t element, uint32_t width)
 static void shape_tile(uint64_t x_count, uint64_t y_count, struct tiles_args *args)
 {
 	uint32_t element = args->element.value, longest = JOB_THREADS / element;
-	uint32_t depth = TILE_DEPTH(args->width), x = longest, y;
+	uint32_t x = longest, y;
 
-	while (x / 2 >= MIN(y_count, depth * rows_at_once(x / 2, element)) &&
-	       y_count > depth * rows_at_once(x, element) && x > 3)
+	while (x / 2 >= MIN(y_count, rows_held(x / 2, args)) && y_count > rows_held(x, args) &&
+	       x > 3)
 		x /= 2;
 	x = (uint32_t)MIN(x, x_count);
 	args->pitch = pitch_of(x, element, args->width);
-	y = MIN(MIN(longest, depth * rows_at_once(x, element)),
-		TILE_ROOM / (args->pitch * args->width));
+	y = MIN(MIN(longest, rows_held(x, args)), TILE_ROOM / (args->pitch * args->width));
 	y = (uint32_t)MIN(y, y_count);
 
 	args->read = (struct tile_side){ divisor_of(x), rows_at_once(x, element) };

@@ -16,13 +16,14 @@ struct loaned {
 	bool is_on_gpu, is_on_other_gpu;
 };
 
-void loan_offer(struct handle *export);
+/* For an export. */
+void loan_offer(struct handle *h);
 
 /* False unless the key's export is live, is for this pair, and is memory that the queue maps. */
 bool loan_take(struct handle *import, const struct rma_key *key, struct loaned *ret);
 
-/* Turns the import's mapping on, if its export is still there. */
-void loan_begin(struct handle *import);
+/* Turns an import's mapping on, if its export is still there. */
+void loan_begin(struct handle *h);
 
 /* For any handle. When it returns, the mappings are off. */
 void loan_end(struct handle *handle);

@@ -42,9 +42,18 @@ def test_traffic_is_checked_and_stands_beside_a_baseline(name, path):
         assert row["beside"][0]["value"] > 0
 
 
-@pytest.mark.parametrize("case", ["host", "peers", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("case", ["round-trip", "local"])
+def test_rma_within_a_host_stands_beside_its_floor(case):
+    (row,) = measure(f"rma/{case}", "--host")["rows"]
+    assert row["checked"] > 0
+    assert row["beside"][0]["value"] > 0
+
+
+@pytest.mark.parametrize(
+    "case", ["fabric-host", "peers", pytest.param("fabric-gpu", marks=pytest.mark.gpu)]
+)
 def test_puts_between_daemons_are_checked_and_stand_beside_a_baseline(case):
-    rows = measure(f"rma-fabric/{case}", *([] if case == "gpu" else ["--host"]))["rows"]
+    rows = measure(f"rma/{case}", *([] if case == "fabric-gpu" else ["--host"]))["rows"]
     assert len(rows) == 2
     assert rows[0]["checked"] > 0
     assert rows[0]["value"] > 0

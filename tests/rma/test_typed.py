@@ -108,7 +108,7 @@ def test_the_halo_example(mpi, ranks, driver, processor, cluster, prefix):
 def test_the_benchmark_checks_its_rows():
     quick = "--host", "--seconds", "0.001", "--set", "repeats=1"
     done = subprocess.run(
-        ["gpudx-bench", "--json", *quick, "rma-typed/faces"],
+        ["gpudx-bench", "--json", *quick, "rma/typed-faces"],
         capture_output=True,
         text=True,
         timeout=90,
