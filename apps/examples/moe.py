@@ -33,7 +33,7 @@ class Layer:
     def __call__(self, x, experts, weights):
         """`experts` has each token's choices, on the host; `weights` are this rank's expert's."""
         q, ranks = self.q, len(self.peers)
-        picks = [np.flatnonzero(experts == expert) for expert in range(ranks)]
+        picks = [np.flatnonzero(experts == rank) for rank in range(ranks)]
         # These last until the end, since freeing a type waits for the GPU.
         gathers = [types.indexed_block(1, pick // CHOICES, TOKEN) for pick in picks]
         scatters = [types.indexed_block(1, pick, TOKEN) for pick in picks]
