@@ -4,6 +4,6 @@
 void rma_descriptors(unsigned blocks);
 void rma_round_trip(const void *arg);
 void rma_local_put(const void *arg);
-void rma_fabric_speed(const void *arg); /* a bool: whether on the GPU */
+void rma_fabric_speed(const void *is_gpu);
 void rma_fabric_peers(const void *arg);
-void rma_typed(const void *arg); /* an enum cutout_kind */
+void rma_typed(const void *kind);

@@ -7,10 +7,16 @@ the tokens for an expert into its inbox. The answers return in an exchange, whic
 place. PyTorch's gloo only swaps addresses and keys. All but main() works with NumPy too.
 """
 
+import importlib
 import os
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from gpudx import rma, types
+
+Array = Any  # PyTorch's or NumPy's
+Convert = Callable[[Any], Array]
 
 TOKENS, HIDDEN, CHOICES, LAYERS = 512, 256, 2, 3
 TOKEN = types.contiguous(HIDDEN, types.FLOAT32)
@@ -20,7 +26,15 @@ ARRIVED, COUNTS = 0, 8  # where an inbox has its signal, and each rank's count o
 class Layer:
     """`xp` is torch or numpy, and `as_array` makes one of its arrays from a region."""
 
-    def __init__(self, q, rank, ranks, all_to_all, xp, as_array):
+    def __init__(
+        self,
+        q: rma.Queue,
+        rank: int,
+        ranks: int,
+        all_to_all: rma.AllToAll,
+        xp: Any,
+        as_array: Convert,
+    ) -> None:
         self.q, self.rank, self.xp, self.rounds = q, rank, xp, 0
         self.peers = q.connect_all(ranks, all_to_all, exchanges=True)
         self.first_token = (COUNTS + 8 * ranks + 255) // 256 * 256
@@ -30,7 +44,7 @@ class Layer:
         self.counts = raw[COUNTS : COUNTS + 8 * ranks].view(xp.int64)
         self.tokens = raw[self.first_token :].view(xp.float32).reshape(ranks, TOKENS, HIDDEN)
 
-    def __call__(self, x, experts, weights):
+    def __call__(self, x: Array, experts: Array, weights: Array) -> Array:
         """`experts` has each token's choices, on the host; `weights` are this rank's expert's."""
         q, ranks = self.q, len(self.peers)
         picks = [np.flatnonzero(experts == rank) for rank in range(ranks)]
@@ -59,20 +73,20 @@ class Layer:
 
 
 # Small integers keep float32 exact, so the results must equal the serial ones to the last bit.
-def expert(tokens, weights):
+def expert(tokens: Array, weights: Array) -> Array:
     return (tokens @ weights) % 7
 
 
-def weights_of(rank):
+def weights_of(rank: int) -> Array:
     return np.random.default_rng([1, rank]).integers(0, 4, (HIDDEN, HIDDEN)).astype(np.float32)
 
 
-def route(x, ranks):
+def route(x: Array, ranks: int) -> Array:
     """Any scores would do. These are a token's first values."""
     return np.argsort(-x[:, :ranks], axis=1, kind="stable")[:, :CHOICES]
 
 
-def run(layer, rank, ranks, to_device, to_host):
+def run(layer: Layer, rank: int, ranks: int, to_device: Convert, to_host: Convert) -> int:
     """Returns how many of this rank's values differ from a run with every expert in one process."""
     serial = np.random.default_rng([0, rank]).integers(0, 7, (TOKENS, HIDDEN)).astype(np.float32)
     x, weights = to_device(serial), to_device(weights_of(rank))
@@ -87,9 +101,9 @@ def run(layer, rank, ranks, to_device, to_host):
     return int((result != serial).sum())
 
 
-def main():
-    import torch
-    import torch.distributed as dist
+def main() -> None:
+    torch = importlib.import_module("torch")
+    dist = torch.distributed
 
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -99,7 +113,7 @@ def main():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         torch.cuda.synchronize()  # gives this thread the context, which the queue goes by
 
-    def all_to_all(blobs):
+    def all_to_all(blobs: list[bytes]) -> list[bytes]:
         ours = torch.tensor([list(blob) for blob in blobs], dtype=torch.uint8)
         theirs = torch.empty_like(ours)
         dist.all_to_all_single(theirs, ours)

@@ -13,7 +13,7 @@ struct cached_type {
 	atomic_uint users;
 };
 
-int cache_get(MPI_Datatype type, struct cached_type **ret, struct error *error);
+int cache_get(MPI_Datatype datatype, struct cached_type **ret, struct error *error);
 
 /* Takes NULL. */
 void cache_put(struct cached_type *cached);

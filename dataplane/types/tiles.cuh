@@ -48,7 +48,7 @@ __device__ __forceinline__ void move_tile(const tiles_args &args, Word *tile)
 
 	spot s = my_spot(args.element, args.read);
 	uint32_t step = args.read.rows, rows = s.element < width && s.row < step ? height : 0;
-	Word *slot = tile + s.row * args.pitch + s.element * element + s.word;
+	uint32_t slot = s.row * args.pitch + s.element * element + s.word;
 
 	from += s.element * args.x.from + s.row * args.y.from + s.word;
 #pragma unroll
@@ -58,15 +58,15 @@ __device__ __forceinline__ void move_tile(const tiles_args &args, Word *tile)
 #pragma unroll
 	for (unsigned i = 0; i < depth; i++)
 		if (s.row + i * step < rows)
-			slot[i * step * args.pitch] = words[i];
+			tile[slot + i * step * args.pitch] = words[i];
 	__syncthreads();
 
 	s = my_spot(args.element, args.write);
 	step = args.write.rows;
 	rows = s.element < height && s.row < step ? width : 0;
-	slot = tile + s.element * args.pitch + s.word;
+	slot = s.element * args.pitch + s.word;
 	to += s.element * args.y.to + s.row * args.x.to + s.word;
 #pragma unroll 4
 	for (uint32_t row = s.row; row < rows; row += step, to += step * args.x.to)
-		*to = slot[row * element];
+		*to = tile[slot + row * element];
 }

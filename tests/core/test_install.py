@@ -100,8 +100,9 @@ def test_each_header_stands_alone(compiler, pkg_config, prefix):
     headers = {path.name for path in (prefix / "include/gpudx").glob("*.h")}
     assert "gpudx.h" in headers
     for header in headers:
-        # These two read the clock, which ISO C does not declare.
-        posix = ["-D_POSIX_C_SOURCE=200809L"] if header in ("ring.h", "sync.h") else []
+        # These read the clock, which ISO C does not declare.
+        timed = header in ("layout.h", "ring.h", "rma_ring.h", "sync.h")
+        posix = ["-D_POSIX_C_SOURCE=200809L"] if timed else []
         # mpi.h is checked with each MPI, in the datatype suite.
         if header == "mpi.h":
             continue
@@ -120,5 +121,6 @@ def test_the_library_exports_its_api_and_nothing_else(prefix, pkg_config, tmp_pa
     exported = {line.split()[-1] for line in symbols}
     declarations = tmp_path / "declarations"
     flags = [*pkg_config("--cflags"), "-fsyntax-only", "-aux-info", declarations]
-    output(*C17, *flags, "-", input="#include <gpudx/gpudx.h>\n")
+    headers = "gpudx", "frames", "types", "rma", "typed"
+    output(*C17, *flags, "-", input="".join(f"#include <gpudx/{name}.h>\n" for name in headers))
     assert exported == set(re.findall(r"\b(gpudx_\w+) \(", declarations.read_text()))

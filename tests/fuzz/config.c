@@ -103,7 +103,8 @@ static void check_policy(const struct policy *p, const struct config *config)
 	REQUIRE(allowed(policy_check_device(p, "?", &error), RULE_DEVICES, &error) ==
 		rules->devices.any);
 	for (uint32_t i = 0; i < rules->devices.count; i++) {
-		bool exists = strcmp(rules->devices.list[i], DEFAULT_DEVICE) == 0;
+		bool exists = strcmp(rules->devices.list[i], DEFAULT_DEVICE) == 0 ||
+			      strcmp(rules->devices.list[i], LOCAL_DEVICE) == 0;
 
 		for (uint32_t j = 0; j < config->device_count; j++)
 			exists |= strcmp(rules->devices.list[i], config->devices[j].name) == 0;
