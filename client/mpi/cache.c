@@ -17,7 +17,7 @@ void cache_put(struct cached_type *cached)
 /* MPI may hold a lock of its own here, so this must not take ours. */
 static int forget(MPI_Datatype datatype, int its_key, void *cached, void *unused)
 {
-	(void)type;
+	(void)datatype;
 	(void)its_key;
 	(void)unused;
 	cache_put(cached);
