@@ -191,8 +191,8 @@ static bool take_message(struct progress *progress, json_t *message)
 /* Returns true once the child has hung up, or false with a failure recorded. */
 static bool follow_child(struct progress *progress, int fd)
 {
-	/* A case has up to five sides, and may start programs that are slow to load. */
-	int silence_ms = (int)(1000 * (30 + 10 * settings.seconds * (double)settings.repeats));
+	/* A case has up to five sides, and may load slow programs or fault in many GiB. */
+	int silence_ms = (int)(1000 * (120 + 10 * settings.seconds * (double)settings.repeats));
 
 	for (;;) {
 		struct pollfd child = { .fd = fd, .events = POLLIN };
