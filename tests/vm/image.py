@@ -32,6 +32,8 @@ ETC = {
     "systemd/system/agent.service": "[Unit]\nFailureAction=poweroff-immediate\n"
     "[Service]\nExecStart=/agent\nIgnoreSIGPIPE=no\nTasksMax=infinity\n",
 }
+# An empty file masks a generator. Emulated, they block systemd for seconds at each reload.
+GENERATORS = Path("/lib/systemd/system-generators")
 
 
 def why_no_vm():
@@ -110,7 +112,8 @@ class Image:
             old.unlink()
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             root = Path(folder) / "root"
-            for name, text in ETC.items():
+            masks = {f"systemd/{GENERATORS.name}/{path.name}": "" for path in GENERATORS.glob("*")}
+            for name, text in (ETC | masks).items():
                 (root / "etc" / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / "etc" / name).write_text(text)
             for name in HOST_ETC:
