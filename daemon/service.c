@@ -10,7 +10,7 @@
 #define STATUS_MS 5000
 
 static uv_timer_t timer;
-static bool watched, stopping;
+static bool stopping;
 
 static void tell(const struct daemon *daemon, const char *news)
 {
@@ -29,7 +29,7 @@ static void on_tick(uv_timer_t *handle)
 	struct daemon *daemon = handle->data;
 	bool healthy = true;
 
-	for (unsigned i = 0; watched && i < daemon->worker_count; i++) {
+	for (unsigned i = 0; i < daemon->worker_count; i++) {
 		struct worker_slot *slot = &daemon->workers[i];
 		bool stuck = !worker_check(slot->worker);
 
@@ -38,7 +38,8 @@ static void on_tick(uv_timer_t *handle)
 		slot->stuck = stuck;
 		healthy &= !stuck;
 	}
-	tell(daemon, watched && healthy ? "WATCHDOG=1\n" : "");
+	/* Without a watchdog a ping is ignored, so our life need not hang on knowing of one. */
+	tell(daemon, healthy ? "WATCHDOG=1\n" : "");
 }
 
 void service_start(struct daemon *daemon)
@@ -47,8 +48,7 @@ void service_start(struct daemon *daemon)
 
 	if (!getenv("NOTIFY_SOCKET"))
 		return;
-	watched = sd_watchdog_enabled(false, &us) > 0;
-	if (watched)
+	if (sd_watchdog_enabled(false, &us) > 0)
 		ms = MIN(MAX(us / 4000, 1), STATUS_MS);
 	uv_timer_init(&daemon->loop, &timer);
 	timer.data = daemon;
