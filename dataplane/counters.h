@@ -16,7 +16,15 @@ enum drop_cause {
 	DROP_UNREACHABLE,
 	DROP_REFUSED,
 	DROP_CLOSED,
+	DROP_RUNT,
+	DROP_BAD_LENGTH,
+	DROP_BAD_CHECKSUM,
+	DROP_IP_OPTIONS,
+	DROP_FRAGMENT,
+	DROP_STRAY, /* not UDP, or not for this queue */
+	DROP_LINK_DOWN,
 	DROP_CAUSES,
+	DROP_NONE = DROP_CAUSES,
 };
 
 struct counters {
@@ -58,6 +66,13 @@ static inline const char *drop_name(enum direction direction, enum drop_cause ca
 		[DROP_UNREACHABLE][TX] = "unreachable",
 		[DROP_REFUSED][TX] = "refused",
 		[DROP_CLOSED] = { "closed", "closed" },
+		[DROP_RUNT][RX] = "runt",
+		[DROP_BAD_LENGTH][RX] = "bad_length",
+		[DROP_BAD_CHECKSUM][RX] = "bad_checksum",
+		[DROP_IP_OPTIONS][RX] = "ip_options",
+		[DROP_FRAGMENT][RX] = "fragment",
+		[DROP_STRAY][RX] = "stray",
+		[DROP_LINK_DOWN][TX] = "link_down",
 	};
 
 	return names[cause][direction];

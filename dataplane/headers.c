@@ -2,15 +2,7 @@
 
 #include "common/address.h"
 
-#define ETHERNET_BYTES 14
-#define VLAN_BYTES 4
-#define IPV4_BYTES 20
-#define IPV6_BYTES 40
 #define EXTENSION_BYTES 8 /* the least */
-#define UDP_BYTES 8
-
-#define IPV4_MORE_FRAGMENTS 0x2000
-#define IPV4_OFFSET 0x1fff
 
 /* Leaves out what follows a packet in its frame: padding, a checksum, a switch's trailer. */
 static bool trim(struct extent *e, uint32_t size)

@@ -8,6 +8,17 @@
 #define ETHER_TYPE_IPV4 0x0800
 #define ETHER_TYPE_IPV6 0x86dd
 #define ETHER_TYPE_ECPRI 0xaefe
+#define ETHER_TYPE_VLAN 0x8100
+
+#define ETHERNET_BYTES 14
+#define VLAN_BYTES 4
+#define IPV4_BYTES 20
+#define IPV6_BYTES 40
+#define UDP_BYTES 8
+
+#define VLAN_ID 0x0fff
+#define IPV4_MORE_FRAGMENTS 0x2000
+#define IPV4_OFFSET 0x1fff
 
 /* A capture may have kept fewer bytes than there were. */
 struct extent {

@@ -1,0 +1,47 @@
+/*
+ * An Ethernet interface that the kernel keeps while a driver sends past it. A thread follows the
+ * kernel's links, routes and neighbours, and answers the workers, which never wait for it. It needs
+ * CAP_NET_ADMIN to have the kernel look for a neighbour.
+ */
+#pragma once
+
+#include "common/error.h"
+#include "drivers/net/envelope.h"
+
+struct netif;
+
+int netif_open(const char *name, struct netif **ret, struct error *error);
+/* After its last hops_close(). Takes NULL. */
+void netif_close(struct netif *netif);
+
+/* Any thread may call these, and none makes a system call. */
+unsigned netif_index(const struct netif *netif);
+uint32_t netif_mtu(const struct netif *netif);
+bool netif_is_up(const struct netif *netif);
+
+/* How datagrams reach one address. */
+struct hop {
+	enum drop_cause refusal; /* DROP_UNREACHABLE, DROP_LINK_DOWN, or DROP_NONE and the rest */
+	uint32_t max_payload;    /* more is DROP_TOO_LARGE: nothing is sent in fragments */
+	struct envelope envelope;
+};
+
+/* One tx queue's hops, so that no tenant can push out another's. */
+struct hops;
+
+/*
+ * Datagrams come from `local`: its port, and its address unless that is a wildcard or a group, in
+ * which case the route chooses. A `ttl` below 1 means 64, or 1 to a group. Both calls may block.
+ */
+int hops_open(struct netif *netif, const struct gpudx_address *local, int ttl, struct hops **ret,
+	      struct error *error);
+void hops_close(struct hops *hops);
+
+/*
+ * On the queue's worker, after policy has allowed `peer`. The result lasts until the next call. NULL
+ * means that the kernel is being asked: leave the packet in the ring and return POLL_BLOCKED. A
+ * silent neighbour is given up after HOP_PATIENCE_MS. This host's own addresses are unreachable.
+ */
+const struct hop *hops_find(struct hops *hops, const struct gpudx_address *peer);
+
+#define HOP_PATIENCE_MS 100
