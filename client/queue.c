@@ -442,6 +442,8 @@ int queue_ask(struct gpudx_queue *q, Gpudx__V1__Reply **ret)
 
 static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
 {
+	static const char *const malformed[] = { "runt", "bad_length", "bad_checksum", "ip_options",
+						 "stray" };
 	autoreply Gpudx__V1__Reply *reply = NULL;
 	int r = queue_ask(q, &reply);
 
@@ -454,9 +456,13 @@ static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
 		.dropped_ring_full = drops_for(reply->queue, "ring_full"),
 		.dropped_kernel = drops_for(reply->queue, "kernel"),
 		.dropped_too_large = drops_for(reply->queue, "too_large"),
-		.dropped_unreachable = drops_for(reply->queue, "unreachable"),
+		.dropped_unreachable = drops_for(reply->queue, "unreachable") +
+				       drops_for(reply->queue, "link_down"),
 		.dropped_refused = drops_for(reply->queue, "refused"),
+		.dropped_fragments = drops_for(reply->queue, "fragment"),
 	};
+	for (size_t i = 0; i < ARRAY_SIZE(malformed); i++)
+		ret->dropped_malformed += drops_for(reply->queue, malformed[i]);
 	return 0;
 }
 

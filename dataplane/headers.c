@@ -13,10 +13,16 @@ static bool trim(struct extent *e, uint32_t size)
 	return true;
 }
 
+static enum carried flawed(struct headers *h, enum drop_cause flaw)
+{
+	h->flaw = flaw;
+	return CARRIES_OTHER;
+}
+
 static enum carried from_udp(struct extent e, struct headers *h)
 {
 	if (e.size < UDP_BYTES)
-		return CARRIES_OTHER;
+		return flawed(h, DROP_RUNT);
 	if (e.kept < UDP_BYTES) {
 		h->payload = (struct extent){ e.data, 0, e.size };
 		return CARRIES_UDP;
@@ -24,7 +30,7 @@ static enum carried from_udp(struct extent e, struct headers *h)
 	h->from.port = load_be16(e.data);
 	h->to.port = load_be16(e.data + 2);
 	if (!trim(&e, load_be16(e.data + 4)) || !extent_skip(&e, UDP_BYTES))
-		return CARRIES_OTHER;
+		return flawed(h, DROP_BAD_LENGTH);
 	h->payload = e;
 	return CARRIES_UDP;
 }
@@ -81,11 +87,12 @@ static enum carried from_ipv4(struct extent e, struct headers *h)
 	uint32_t bytes = (p[0] & 0xfU) * 4;
 	uint16_t place = load_be16(p + 6);
 
-	if (bytes < IPV4_BYTES || !trim(&e, load_be16(p + 2)) || !extent_skip(&e, bytes))
-		return CARRIES_OTHER;
+	h->ip = p;
 	h->from = h->to = (struct gpudx_address){ .ip = { [10] = 0xff, 0xff } };
 	memcpy(h->from.ip + 12, p + 12, 4);
 	memcpy(h->to.ip + 12, p + 16, 4);
+	if (bytes < IPV4_BYTES || !trim(&e, load_be16(p + 2)) || !extent_skip(&e, bytes))
+		return flawed(h, DROP_BAD_LENGTH);
 	if (!(place & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET)))
 		return headers_from_protocol(p[9], e, h);
 	return from_fragment((struct fragment){ .id = load_be16(p + 4),
@@ -99,18 +106,21 @@ static enum carried from_ipv6(struct extent e, struct headers *h)
 {
 	const uint8_t *p = e.data;
 
-	if (!extent_skip(&e, IPV6_BYTES) || !trim(&e, load_be16(p + 4)))
-		return CARRIES_OTHER;
+	if (!extent_skip(&e, IPV6_BYTES))
+		return flawed(h, DROP_RUNT);
+	h->ip = p;
 	h->from = h->to = (struct gpudx_address){ 0 };
 	memcpy(h->from.ip, p + 8, 16);
 	memcpy(h->to.ip, p + 24, 16);
+	if (!trim(&e, load_be16(p + 4)))
+		return flawed(h, DROP_BAD_LENGTH);
 	return headers_from_protocol(p[6], e, h);
 }
 
 enum carried headers_from_ip(struct extent packet, struct headers *ret)
 {
 	if (packet.kept < IPV4_BYTES)
-		return CARRIES_OTHER;
+		return flawed(ret, DROP_RUNT);
 	if (packet.data[0] >> 4 == 4)
 		return from_ipv4(packet, ret);
 	return packet.data[0] >> 4 == 6 ? from_ipv6(packet, ret) : CARRIES_OTHER;
@@ -119,7 +129,7 @@ enum carried headers_from_ip(struct extent packet, struct headers *ret)
 /* 802.1Q, 802.1ad, and what switches used for QinQ before that. */
 static bool is_vlan(uint16_t type)
 {
-	return type == 0x8100 || type == 0x88a8 || type == 0x9100;
+	return type == ETHER_TYPE_VLAN || type == 0x88a8 || type == 0x9100;
 }
 
 enum carried headers_from_ether_type(uint16_t type, struct extent rest, struct headers *ret)
@@ -137,6 +147,6 @@ enum carried headers_from_ether_type(uint16_t type, struct extent rest, struct h
 enum carried headers_from_ethernet(struct extent frame, struct headers *ret)
 {
 	if (!extent_skip(&frame, ETHERNET_BYTES))
-		return CARRIES_OTHER;
+		return flawed(ret, DROP_RUNT);
 	return headers_from_ether_type(load_be16(frame.data - 2), frame, ret);
 }

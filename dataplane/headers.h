@@ -3,7 +3,7 @@
 
 #include <gpudx/packet.h>
 
-#include "common/util.h"
+#include "dataplane/counters.h"
 
 #define ETHER_TYPE_IPV4 0x0800
 #define ETHER_TYPE_IPV6 0x86dd
@@ -43,6 +43,10 @@ struct headers {
 		uint8_t protocol;
 		bool last;
 	} fragment;
+
+	/* These two are left alone unless the parser has something to say. */
+	const uint8_t *ip;    /* the IP header, once its fixed part and the addresses are read */
+	enum drop_cause flaw; /* with CARRIES_OTHER: a runt, or a bad length */
 };
 
 static inline uint16_t load_be16(const uint8_t *p)

@@ -1,10 +1,12 @@
 relay_sources = files('rma/relay.c', 'rma/relay_control.c', 'rma/relay_receive.c', 'rma/relay_send.c')
+subdir('net')
 
 # What drivers may call. The daemon holds all of it, and exports it, alone, to plug-ins.
 driver_kit = static_library(
   'driver-kit',
   common_sources,
   dataplane_sources,
+  net_sources,
   relay_sources,
   'rma/stager.c',
   c_args: '-fno-semantic-interposition',

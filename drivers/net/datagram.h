@@ -100,6 +100,7 @@ static inline enum drop_cause datagram_parse(const uint8_t *frame, uint32_t kept
 
 /*
  * Verifies the UDP checksum, for a NIC that does not; a failure is DROP_BAD_CHECKSUM. A kernel
- * leaves the sum for hardware to finish, and over veth or virtio none does: `unfinished` takes that.
+ * leaves the sum for hardware to finish, and over veth or virtio none does: `unfinished` takes
+ * that.
  */
 bool datagram_is_intact(const struct datagram *d, const void *payload, bool unfinished);

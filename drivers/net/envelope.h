@@ -1,6 +1,7 @@
 /*
  * The headers of outgoing datagrams, made once for each destination address. They must be written
- * to memory that no tenant maps, from a port and a size that were copied out of the ring and checked.
+ * to memory that no tenant maps, from a port and a size that were copied out of the ring and
+ * checked.
  */
 #pragma once
 

@@ -21,7 +21,7 @@ bool netif_is_up(const struct netif *netif);
 
 /* How datagrams reach one address. */
 struct hop {
-	enum drop_cause refusal; /* DROP_UNREACHABLE, DROP_LINK_DOWN, or DROP_NONE and the rest */
+	enum drop_cause refusal; /* the rest holds only if this is DROP_NONE */
 	uint32_t max_payload;    /* more is DROP_TOO_LARGE: nothing is sent in fragments */
 	struct envelope envelope;
 };
@@ -38,9 +38,9 @@ int hops_open(struct netif *netif, const struct gpudx_address *local, int ttl, s
 void hops_close(struct hops *hops);
 
 /*
- * On the queue's worker, after policy has allowed `peer`. The result lasts until the next call. NULL
- * means that the kernel is being asked: leave the packet in the ring and return POLL_BLOCKED. A
- * silent neighbour is given up after HOP_PATIENCE_MS. This host's own addresses are unreachable.
+ * On the queue's worker, after policy has allowed `peer`. The result lasts until the next call.
+ * NULL means that the kernel is being asked: leave the packet in the ring and return POLL_BLOCKED.
+ * A silent neighbour is given up after HOP_PATIENCE_MS. This host's own addresses are unreachable.
  */
 const struct hop *hops_find(struct hops *hops, const struct gpudx_address *peer);
 

@@ -5,6 +5,7 @@
 #include <gpudx/sync.h>
 
 #include "common/address.h"
+#include "drivers/net/group.h"
 
 #define RECEIVE_BUFFER (32 << 20)
 #define SEND_BUFFER (4 << 20)
@@ -167,28 +168,13 @@ static int bind_unicast(struct endpoint *e, const struct udp_options *o, struct 
 /* Every queue on a group gets every packet, whoever owns it. */
 static int bind_multicast(struct endpoint *e, const struct udp_options *o, struct error *error)
 {
-	int level = address_is_v4(&o->address) ? SOL_IP : SOL_IPV6;
-	struct group_source_req join = { .gsr_interface = o->iface };
-	char text[ADDRESS_TEXT_ROOM];
 	int r;
 
 	endpoint_set(e, SOL_SOCKET, SO_REUSEADDR, 1);
 	r = bind_local(e, error);
 	if (r < 0)
 		return r;
-
-	/* A group_req is the first two members of a group_source_req. */
-	address_to_sockaddr(&o->address, (union sockaddr_ip *)&join.gsr_group);
-	address_to_sockaddr(&o->source, (union sockaddr_ip *)&join.gsr_source);
-	if (o->has_source)
-		r = setsockopt(e->fd, level, MCAST_JOIN_SOURCE_GROUP, &join, sizeof(join));
-	else
-		r = setsockopt(e->fd, level, MCAST_JOIN_GROUP, &join, sizeof(struct group_req));
-	if (r < 0 && errno == ENODEV)
-		return fail(error, ENODEV,
-			    "no route to the group %s: name an interface with ?iface=",
-			    address_format(&o->address, text));
-	return r < 0 ? fail_errno(error, "cannot join %s", address_format(&o->address, text)) : 0;
+	return group_join(e->fd, o->iface, &o->address, o->has_source ? &o->source : NULL, error);
 }
 
 int endpoint_listen(const struct udp_options *o, uid_t user, struct endpoint **ret,

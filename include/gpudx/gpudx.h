@@ -137,10 +137,11 @@ struct gpudx_queue_stats {
 	uint64_t dropped_ring_full;   /* rx: the tenant was too slow */
 	uint64_t dropped_kernel;      /* rx: the socket buffer overflowed, or a checksum was bad */
 	uint64_t dropped_too_large;   /* more than the slot or the network takes */
-	uint64_t dropped_unreachable; /* tx: no destination, or no route to it */
+	uint64_t dropped_unreachable; /* tx: no destination, no route to it, or no link */
 	uint64_t dropped_refused;     /* tx: policy or a firewall forbids the destination */
 	uint64_t dropped_truncated;   /* file: cut by the capture's snap length */
-	uint64_t dropped_fragments;   /* file: some of a datagram's IP fragments are missing */
+	uint64_t dropped_fragments;   /* IP fragments: a file lacks some, or a NIC driver got one */
+	uint64_t dropped_malformed;   /* rx: a NIC driver refused the frame; gpudxctl says why */
 };
 
 /* Asks the daemon, so keep it off the fast path. */

@@ -1,0 +1,19 @@
+# What the NIC drivers share. Frames and groups are part of the driver kit.
+net_sources = files('checksum.c', 'datagram.c', 'envelope.c', 'group.c')
+
+# A plug-in lists `netif` in its 'uses', so that the daemon itself does not need libnl.
+netif = dependency('libnl-3.0', required: false, include_type: 'system')
+if netif.found()
+  netif = declare_dependency(
+    link_with: static_library(
+      'netif',
+      'hops.c',
+      'netif.c',
+      'rtnl.c',
+      gnu_symbol_visibility: 'hidden',
+      include_directories: project_inc,
+      dependencies: netif,
+    ),
+    dependencies: [netif, threads],
+  )
+endif
