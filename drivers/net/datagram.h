@@ -11,7 +11,7 @@
 #include "dataplane/headers.h"
 #include "drivers/net/checksum.h"
 
-/* Any verdict but DROP_IP_OPTIONS needs no more of a frame than this. */
+/* A frame that a queue takes has no more than this before its payload. */
 #define DATAGRAM_MAX_HEADERS (ETHERNET_BYTES + VLAN_BYTES + IPV6_BYTES + UDP_BYTES)
 
 struct datagram {

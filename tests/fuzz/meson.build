@@ -21,6 +21,7 @@ fuzz_targets = {
     'wraps': ['ftruncate64', 'getsockopt'],
     'c_args': ['-Dmain=daemon_main', '-Wno-missing-prototypes'],
   },
+  'datagram': {'tests': net_sources, 'uses': dataplane},
   'formats': {'uses': frames},
   'native': fuzz_server,
   'npy': {'tests': ['../../apps/matmul/npy.c', '../../apps/matmul/fail.c'], 'uses': common},

@@ -115,6 +115,14 @@ def formats():
         yield f"{text}\n".encode() + b"".join(struct.pack("<H", len(p)) + p for p in packets)
 
 
+def datagram():
+    crafted = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "nic/crafted.py"))
+    for ends in [("192.0.2.1", "192.0.2.2"), ("2001:db8::1", "2001:db8::2")]:
+        yield crafted.frame(bytes(6), *ends, 5000, bytes(range(99)))
+        yield crafted.frame(bytes(6), *ends, 5000, b"abc", tags=b"\x81\0\0\7")
+        yield from (frame for _, frame in crafted.refused(bytes(6), *ends, 5000))
+
+
 def choices():
     """For the targets that read their input as a list of choices, where any bytes will do."""
     for i in range(64):

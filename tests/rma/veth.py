@@ -50,8 +50,8 @@ def request(kind, flags, body):
             raise OSError(error, os.strerror(error))
 
 
-def link_named(name, flags=0):
-    return struct.pack("8xII", flags, IFF_UP) + attribute(IFLA_IFNAME, f"{name}\0".encode())
+def link_named(name, flags=0, index=0):
+    return struct.pack("4xiII", index, flags, IFF_UP) + attribute(IFLA_IFNAME, f"{name}\0".encode())
 
 
 def set_link(name, is_up):
@@ -66,11 +66,13 @@ def joined_namespaces():
         for _ in ADDRESSES:
             with inside():
                 ends.append(stack.enter_context(open("/proc/thread-self/ns/net")).fileno())
-        far = link_named(LINK) + attribute(IFLA_NET_NS_FD, struct.pack("i", ends[1]))
+        # With equal indices, the kernel may take a second to tell of a change of carrier.
+        near, far = link_named(LINK, index=101), link_named(LINK, index=102)
+        far += attribute(IFLA_NET_NS_FD, struct.pack("i", ends[1]))
         kind = attribute(IFLA_INFO_KIND, b"veth")
         kind += attribute(IFLA_INFO_DATA, attribute(VETH_INFO_PEER, far))
         with inside(ends[0]):
-            request(RTM_NEWLINK, CREATE, link_named(LINK) + attribute(IFLA_LINKINFO, kind))
+            request(RTM_NEWLINK, CREATE, near + attribute(IFLA_LINKINFO, kind))
         for end, address in zip(ends, ADDRESSES, strict=True):
             with inside(end):
                 body = struct.pack("BB2xI", socket.AF_INET, 24, socket.if_nametoindex(LINK))

@@ -1,0 +1,93 @@
+"""A daemon whose device is the near end of the wire, and its tenants."""
+
+import contextlib
+import ctypes
+import re
+from ctypes import byref, c_uint64
+from pathlib import Path
+
+import pytest
+from service.restart import tenants
+from service.restart.tenants import PATIENCE_NS, Packet, check, lib
+
+from nic.wire import LINK, from_address, to_address
+
+DEVICE = "wire0"
+
+# A driver joins the suite with a line here: the rest of its [device] section.
+DRIVERS = {
+    "socket": f"interface = {LINK}",
+}
+
+
+class Queue(tenants.Queue):
+    @property
+    def port(self):
+        return self.info().local.port
+
+    def recv_from(self):
+        packet = Packet()
+        check(lib().gpudx_recv(self.handle, byref(packet), 1, c_uint64(PATIENCE_NS)))
+        self.latest = packet
+        data = ctypes.string_at(packet.data, packet.size)
+        lib().gpudx_release(self.handle, byref(packet), 1)
+        return data, from_address(packet.peer)
+
+    def send_to(self, data, peer):
+        packet = Packet()
+        check(lib().gpudx_reserve(self.handle, byref(packet), 1, c_uint64(PATIENCE_NS)))
+        self.latest = packet
+        ctypes.memmove(packet.data, data, len(data))
+        packet.size, packet.peer = len(data), to_address(*peer)
+        check(lib().gpudx_send(self.handle, byref(packet), 1))
+
+    def memory(self):
+        """All of the mapping that holds the latest packet."""
+        for start, end in re.findall(r"^(\w+)-(\w+) ", Path("/proc/self/maps").read_text(), re.M):
+            span = range(int(start, 16), int(end, 16))
+            if self.latest.data in span:
+                return (ctypes.c_char * len(span)).from_address(span.start)
+        raise LookupError
+
+
+class Device:
+    def __init__(self, driver, daemon, stack):
+        self.driver, self.daemon, self.stack = driver, daemon, stack
+        stack.enter_context(tenants.using(daemon))
+        self.first = self.tenant()
+
+    def tenant(self):
+        return self.stack.enter_context(tenants.Tenant())
+
+    def rx(self, url, tenant=None):
+        return Queue(lib().gpudx_rx_open, tenant or self.first, url, slots=256, ring_bytes=1 << 20)
+
+    def tx(self, url, source=None):
+        options = {"slots": 64, "max_packet": 2048, "source": source and source.handle}
+        return Queue(lib().gpudx_tx_open, self.first, url, **options)
+
+    def report(self, queue):
+        listed = tenants.ctl(self.daemon, "queues")["queues"]
+        return next(entry for entry in listed if entry["id"] == queue.info().id)
+
+    def drops(self, queue):
+        return {cause: count for cause, count in self.report(queue)["drops"].items() if count}
+
+
+@pytest.fixture(name="start_device", params=DRIVERS)
+def start_device_fixture(request, wire, start_daemon, tmp_path):
+    """start_device(rules). Tenants may use no other device, so nothing falls back unseen."""
+
+    def start(rules=""):
+        config = tmp_path / "gpudxd.conf"
+        device = f"[device {DEVICE}]\ndriver = {request.param}\n{DRIVERS[request.param]}\n"
+        config.write_text(f"{device}[user root]\ndevices = {DEVICE}\n{rules}\n")
+        return Device(request.param, start_daemon("--config", config, "--workers", 1), stack)
+
+    with contextlib.ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture(name="device")
+def device_fixture(start_device):
+    return start_device()

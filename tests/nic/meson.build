@@ -1,0 +1,10 @@
+if netif.found()
+  shared_module(
+    'nic-probe',
+    'probe.c',
+    net_sources,
+    name_prefix: '',
+    dependencies: [dataplane, netif],
+    kwargs: test_install,
+  )
+endif
