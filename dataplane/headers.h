@@ -1,6 +1,9 @@
 /* Finds the payload in a frame from a capture or a NIC. Checksums are not verified. */
 #pragma once
 
+#include <endian.h>
+#include <string.h>
+
 #include <gpudx/packet.h>
 
 #include "dataplane/counters.h"
@@ -51,7 +54,10 @@ struct headers {
 
 static inline uint16_t load_be16(const uint8_t *p)
 {
-	return (uint16_t)(p[0] << 8 | p[1]);
+	uint16_t word;
+
+	memcpy(&word, p, sizeof(word));
+	return be16toh(word);
 }
 
 /* Steps over a header, if all of it was kept. */

@@ -35,6 +35,13 @@ static inline void datagram_read_udp(const uint8_t *frame, uint32_t at, struct d
 	d->offset = at + UDP_BYTES;
 }
 
+static inline void datagram_read_v4(const uint8_t *bytes, struct gpudx_address *a)
+{
+	memcpy(a->ip, "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12);
+	memcpy(a->ip + 12, bytes, 4);
+	a->scope = 0;
+}
+
 static inline bool datagram_is_plain_v4(const uint8_t *ip, uint32_t room)
 {
 	uint32_t length = load_be16(ip + 2);
@@ -81,9 +88,8 @@ static inline enum drop_cause datagram_parse(const uint8_t *frame, uint32_t kept
 
 	if (type == ETHER_TYPE_IPV4 && kept >= at + IPV4_BYTES + UDP_BYTES &&
 	    datagram_is_plain_v4(ip, size - at)) {
-		ret->from = ret->to = (struct gpudx_address){ .ip_words[2] = htobe32(0xffff) };
-		memcpy(ret->from.ip + 12, ip + 12, 4);
-		memcpy(ret->to.ip + 12, ip + 16, 4);
+		datagram_read_v4(ip + 12, &ret->from);
+		datagram_read_v4(ip + 16, &ret->to);
 		datagram_read_udp(frame, at + IPV4_BYTES, ret);
 		return DROP_NONE;
 	}
