@@ -10,6 +10,7 @@ executable(
   'doctor/peers.c',
   'doctor/probe.c',
   'doctor/rdma.c',
+  'doctor/xdp.c',
   'evict.c',
   'fetch.c',
   'main.c',

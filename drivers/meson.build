@@ -9,6 +9,8 @@ driver_kit = static_library(
   net_sources,
   relay_sources,
   'rma/stager.c',
+  'socket/endpoint.c',
+  'socket/options.c',
   c_args: '-fno-semantic-interposition',
   include_directories: project_inc,
 )
@@ -22,9 +24,7 @@ drivers_lib = static_library(
   'local/port.c',
   'socket/backlog.c',
   'socket/driver.c',
-  'socket/endpoint.c',
   'socket/fanout.c',
-  'socket/options.c',
   'socket/rx.c',
   'socket/tx.c',
   c_args: '-DPLUGIN_FOLDER="@0@"'.format(plugin_folder),
@@ -43,6 +43,7 @@ drivers = declare_dependency(
 plugins = {}
 subdir('fabric')
 subdir('verbs')
+subdir('xdp')
 
 foreach name, plugin : plugins
   is_found = true

@@ -50,6 +50,7 @@ extern const struct benchmark datatype_benchmark;
 extern const struct benchmark restart_benchmark, fairness_benchmark, mps_benchmark;
 extern const struct benchmark rma_benchmark;
 extern const struct benchmark mpi_benchmark;
+extern const struct benchmark nic_benchmark;
 
 /* The command line. settings.c describes the knobs. */
 extern struct settings {

@@ -15,6 +15,7 @@ static const struct benchmark *const benchmarks[] = {
 	&udp_rx_benchmark, &udp_tx_benchmark,   &echo_benchmark,    &matmul_benchmark,
 	&frames_benchmark, &daemon_benchmark,   &restart_benchmark, &fairness_benchmark,
 	&mps_benchmark,    &datatype_benchmark, &rma_benchmark,     &mpi_benchmark,
+	&nic_benchmark,
 };
 
 static void print_help(void)

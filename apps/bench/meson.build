@@ -23,6 +23,7 @@ bench_sources = files(
   'mpi.c',
   'mps.c',
   'mps_control.c',
+  'nic.c',
   'ping.c',
   'problems.c',
   'process.c',
@@ -61,6 +62,10 @@ if libfabric.found()
     compile_args: '-DHAVE_LIBFABRIC',
     dependencies: [libfabric.partial_dependency(compile_args: true, includes: true), dl],
   )
+endif
+if libxdp.found() and libbpf.found()
+  bench_sources += files('nic_veth.c', 'nic_xdp.c', 'nic_xsk.c')
+  bench_deps += declare_dependency(compile_args: '-DHAVE_LIBXDP', dependencies: [libxdp, libbpf])
 endif
 
 bench_scripts = get_option('libexecdir') / 'gpudx'
