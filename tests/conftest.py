@@ -65,14 +65,18 @@ def pytest_runtest_makereport(item):
 class Daemon:
     """A private gpudxd. Programs that run with `env` are its tenants."""
 
-    def __init__(self, folder, args, env, socket_path):
+    def __init__(self, folder, args, env, socket_path, launcher=()):
         self.socket = Path(socket_path or folder / "gpudxd.sock")
         self.env = {**os.environ, **env, "GPUDX_SOCKET": str(self.socket)}
         self.log_path = folder / "log"
         command = [install_prefix() / "bin/gpudxd", "--socket", self.socket, *map(str, args)]
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [*launcher, *command],
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
 
     def log(self):
@@ -136,10 +140,10 @@ def start_daemon():
     # Not tmp_path: that can be longer than a socket's path may be.
     root = Path(tempfile.mkdtemp(prefix="gpudx-test-"))
 
-    def start(*args, env=None, socket=None):
+    def start(*args, env=None, socket=None, launcher=()):
         folder = root / str(len(started))
         folder.mkdir()
-        started.append(Daemon(folder, args, env or {}, socket))
+        started.append(Daemon(folder, args, env or {}, socket, launcher))
         started[-1].wait_until_ready()
         return started[-1]
 

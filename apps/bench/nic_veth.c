@@ -43,7 +43,10 @@ static struct named_link link_named(const char *name)
 
 static void make_pair(const char *near, const char *far)
 {
-	enum { PEER = RTA_LENGTH(sizeof(struct named_link)), KIND = RTA_LENGTH(8) };
+	enum {
+		PEER = RTA_LENGTH(sizeof(struct named_link)),
+		KIND = RTA_LENGTH(8)
+	};
 	struct {
 		struct nlmsghdr header;
 		struct named_link near;

@@ -220,7 +220,7 @@ static pid_t start_daemon(struct gpudx_tenant **tenant)
 	file = fopen(config, "we");
 	if (!file)
 		fail("cannot write %s", config);
-	fprintf(file, "[device wire]\ndriver = xdp\ninterface = ours\n");
+	fprintf(file, "[device wire]\ndriver = xdp\ninterface = ours\ncpus = %d\n", cpu_of(1));
 	must(fclose(file), config);
 	daemon = daemon_start_apart(socket, config, 1);
 	usual = variable_set("GPUDX_SOCKET", socket);

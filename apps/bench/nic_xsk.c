@@ -40,7 +40,8 @@ void xsk_open(struct xsk *x, const char *interface)
 void xsk_listen(struct xsk *x, const char *interface)
 {
 	LIBBPF_OPTS(bpf_link_create_opts, native, .flags = XDP_FLAGS_DRV_MODE);
-	int map = must_xdp(bpf_map_create(BPF_MAP_TYPE_XSKMAP, NULL, 4, 4, 1, NULL), "making a map");
+	int map =
+		must_xdp(bpf_map_create(BPF_MAP_TYPE_XSKMAP, NULL, 4, 4, 1, NULL), "making a map");
 	/* return bpf_redirect_map(map, 0, XDP_PASS); */
 	const struct bpf_insn code[] = {
 		{ BPF_LD | BPF_DW, BPF_REG_1, BPF_PSEUDO_MAP_FD, 0, map },
@@ -61,9 +62,9 @@ void xsk_listen(struct xsk *x, const char *interface)
 		*xsk_ring_prod__fill_addr(&x->fill, at++) = i * XSK_FRAME_BYTES;
 	xsk_ring_prod__submit(&x->fill, XSK_FRAMES);
 	must_xdp(bpf_map_update_elem(map, &(uint32_t){ 0 }, &fd, BPF_ANY), "filling a map");
-	x->link = must_xdp(
-		bpf_link_create(program, (int)if_nametoindex(interface), BPF_XDP, &native),
-		"attaching an XDP program");
+	x->link =
+		must_xdp(bpf_link_create(program, (int)if_nametoindex(interface), BPF_XDP, &native),
+			 "attaching an XDP program");
 	close(program);
 	close(map);
 }

@@ -37,7 +37,8 @@ static void check_privileges(struct doctor *d)
 	bool admin = has(held, CAP_SYS_ADMIN);
 	char missing[64];
 
-	snprintf(missing, sizeof(missing), "%s%s%s%s", admin || has(held, CAP_BPF) ? "" : " CAP_BPF",
+	snprintf(missing, sizeof(missing), "%s%s%s%s",
+		 admin || has(held, CAP_BPF) ? "" : " CAP_BPF",
 		 admin || has(held, CAP_PERFMON) ? "" : " CAP_PERFMON",
 		 has(held, CAP_NET_ADMIN) ? "" : " CAP_NET_ADMIN",
 		 has(held, CAP_NET_RAW) ? "" : " CAP_NET_RAW");

@@ -1,7 +1,7 @@
 /*
  * Datagrams that wait for an rx queue: its ring was full, or another queue's poll found them. They
- * are copies, so that no tenant can hold on to a hardware queue's frames. One thread puts at a time,
- * and one takes.
+ * are copies, so that no tenant can hold on to a hardware queue's frames. One thread puts at a
+ * time, and one takes.
  */
 #pragma once
 

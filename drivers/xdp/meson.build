@@ -26,7 +26,7 @@ if libxdp.found() and libbpf.found() and bpf_clang.found()
   plugins += {
     'xdp': {
       'sources': [files('driver.c', 'port.c', 'program.c', 'receiver.c', 'rx.c', 'tx.c'), steer_bytes],
-      'uses': [libxdp, libbpf],
+      'uses': [libxdp, libbpf, netif],
     },
   }
 else

@@ -82,9 +82,9 @@ static void unbind(struct hardware_queue *q)
 
 static int try_bind(const struct port *port, const char *name, uint32_t index)
 {
-	static const uint16_t flags[] = { [MODE_ZERO_COPY] = XDP_ZEROCOPY,
-					  [MODE_COPY] = XDP_COPY,
-					  [MODE_GENERIC] = XDP_COPY };
+	static const uint16_t flags[] = {
+		[MODE_ZERO_COPY] = XDP_ZEROCOPY, [MODE_COPY] = XDP_COPY, [MODE_GENERIC] = XDP_COPY
+	};
 	struct hardware_queue *q = &port->queues[index];
 	/* A fill ring with room to spare takes frames back before the kernel says it took them. */
 	struct xsk_umem_config memory = { .fill_size = 2 * port->rx_frames,

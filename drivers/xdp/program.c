@@ -19,9 +19,10 @@ int program_load(struct program *p, struct error *error)
 	p->object = bpf_object__open_mem(steer, sizeof(steer), &options);
 	if (!p->object || bpf_object__load(p->object) < 0)
 		return fail_errno(error, "cannot load the XDP program%s",
-				  errno == EPERM ? ", which takes CAP_BPF, CAP_PERFMON and "
-						   "CAP_NET_ADMIN (see 'gpudxctl doctor')"
-						 : "");
+				  errno == EPERM || errno == EACCES
+					  ? ", which takes CAP_BPF, CAP_PERFMON and "
+					    "CAP_NET_ADMIN (see 'gpudxctl doctor')"
+					  : "");
 	p->code = bpf_program__fd(bpf_object__next_program(p->object, NULL));
 	p->grants = bpf_object__find_map_fd_by_name(p->object, "grants");
 	p->sockets = bpf_object__find_map_fd_by_name(p->object, "sockets");

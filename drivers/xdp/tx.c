@@ -47,7 +47,8 @@ static uint32_t kick(struct hardware_queue *q)
 {
 	uint32_t refused = 0;
 
-	for (int tries = 0; tries < KICKS && has_unsent(q) && xsk_ring_prod__needs_wakeup(&q->tx);) {
+	for (int tries = 0;
+	     tries < KICKS && has_unsent(q) && xsk_ring_prod__needs_wakeup(&q->tx);) {
 		if (send(q->fd, NULL, 0, MSG_DONTWAIT) == 0)
 			break;
 		if (errno == EBUSY && refused < BATCH)

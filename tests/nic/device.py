@@ -17,6 +17,7 @@ DEVICE = "wire0"
 # A driver joins the suite with a line here: the rest of its [device] section.
 DRIVERS = {
     "socket": f"interface = {LINK}",
+    "xdp": f"interface = {LINK}",
 }
 
 
