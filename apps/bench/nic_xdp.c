@@ -20,6 +20,7 @@
 #define PORT 4991
 #define WORDS 8
 #define BATCH 32U
+#define NAP (GPUDX_MS / 5)
 #define WINDOW (XSK_FRAMES / 2)
 
 struct frame {
@@ -191,6 +192,8 @@ static void *read_flow(void *arg)
 
 		if (count)
 			STORE(l->checked, l->checked + count);
+		else if (crowded())
+			sleep_ns(NAP); /* a waking thread gets the CPU from a spinning worker */
 		else
 			relax();
 	}

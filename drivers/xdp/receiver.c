@@ -118,15 +118,14 @@ static void leave(struct receiver *r)
 static int make_signal(struct receiver *r, struct channel *channel, struct error *error)
 {
 	struct epoll_event event = { .events = EPOLLIN };
-	const struct port *port = r->base.port;
-	int result;
 
 	r->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	channel->fd = epoll_create1(EPOLL_CLOEXEC);
-	result = epoll_ctl(channel->fd, EPOLL_CTL_ADD, r->bell, &event);
-	for (uint32_t i = 0; result == 0 && i < port->queue_count; i++)
-		result = epoll_ctl(channel->fd, EPOLL_CTL_ADD, port->queues[i].fd, &event);
-	return result < 0 ? fail_errno(error, "cannot watch the interface's queues") : 0;
+	if (r->bell < 0 || channel->fd < 0 ||
+	    epoll_ctl(channel->fd, EPOLL_CTL_ADD, r->bell, &event) < 0 ||
+	    !xdp_rx_watch(r->base.port, channel->fd, true))
+		return fail_errno(error, "cannot watch the interface's queues");
+	return 0;
 }
 
 static void discard(struct receiver *r, struct channel *channel)

@@ -2,6 +2,7 @@
  * Any rx queue's poll sorts what the hardware queues hold. Its own datagrams go straight to its
  * ring, and the others' to their inboxes: so a ring is only ever written by its own poll.
  */
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <time.h>
 
@@ -10,6 +11,9 @@
 #define BATCH 64U
 #define LOOK_AHEAD 8U
 #define ALIGNMENT 64
+#define BUSY_POLLS 256 /* after which a queue stops watching the sockets */
+#define GATHER (GPUDX_MS / 64)
+#define QUIET (GPUDX_MS / 10) /* after which it starts again */
 
 struct sorting {
 	const struct port *port;
@@ -210,13 +214,16 @@ static void empty_inbox(struct receiver *r)
 	}
 }
 
-int xdp_rx_poll(struct channel *channel)
+static int receive(struct receiver *r)
 {
-	struct receiver *r = channel->state;
 	struct port *port = r->base.port;
-	struct hardware_queue *q = next_ready(r);
+	struct hardware_queue *q;
 	uint32_t sorted = 0;
 
+	if (r->gather_until && gpudx_now() < r->gather_until)
+		return POLL_BLOCKED;
+	r->gather_until = 0;
+	q = next_ready(r);
 	if (!q && !inbox_peek(r->inbox))
 		return __atomic_load_n(&port->is_gone, __ATOMIC_RELAXED) ? -EIO : POLL_IDLE;
 	if (ring_rx_reclaim(r->ring) < 0)
@@ -227,9 +234,45 @@ int xdp_rx_poll(struct channel *channel)
 		sorted = sort_batch(port, q, r);
 		turn_end(&port->rx_turn);
 	}
+	/* Keeping right behind a stream takes the rings' lines from its CPU for every packet. */
+	if (sorted > 1 && sorted < BATCH / 2 && r->busy_polls == BUSY_POLLS)
+		r->gather_until = gpudx_now() + GATHER / port->queue_count;
 	if (r->tail == r->ring->tail)
 		return sorted ? POLL_BUSY : POLL_BLOCKED;
 	close_buffer(r);
 	ring_rx_publish(r->ring, r->tail);
 	return POLL_BUSY;
+}
+
+bool xdp_rx_watch(const struct port *port, int epoll, bool on)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	bool done = true;
+
+	for (uint32_t i = 0; i < port->queue_count; i++)
+		if (epoll_ctl(epoll, on ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, port->queues[i].fd,
+			      &event) < 0)
+			done &= errno == EEXIST;
+	return done;
+}
+
+/* A watched socket slows the CPU that fills it, so a busy queue has the worker poll it instead. */
+int xdp_rx_poll(struct channel *channel)
+{
+	struct receiver *r = channel->state;
+	int result = receive(r);
+
+	if (result == POLL_BUSY) {
+		r->quiet_since = 0;
+		if (r->busy_polls < BUSY_POLLS && ++r->busy_polls == BUSY_POLLS)
+			xdp_rx_watch(r->base.port, channel->fd, false);
+	}
+	if (result == POLL_BUSY || result < 0 || r->busy_polls < BUSY_POLLS)
+		return result;
+	if (!r->quiet_since)
+		r->quiet_since = gpudx_now();
+	else if (gpudx_now() - r->quiet_since > QUIET &&
+		 xdp_rx_watch(r->base.port, channel->fd, true))
+		r->busy_polls = 0;
+	return POLL_BLOCKED;
 }

@@ -31,7 +31,8 @@ struct receiver {
 	struct ring *ring;
 	uint64_t tail;
 	uint32_t start, cursor, end;
-	uint32_t next_queue;
+	uint32_t next_queue, busy_polls;
+	uint64_t quiet_since, gather_until;
 	struct lanes lanes;
 	uint64_t pages[];
 };
@@ -47,6 +48,9 @@ int xdp_tx_poll(struct channel *channel);
 void xdp_rx_refresh(struct channel *channel);
 void xdp_rx_close(struct channel *channel);
 void xdp_tx_close(struct channel *channel);
+
+/* Adds the port's sockets to an epoll set, or takes them out. Returns whether it could. */
+bool xdp_rx_watch(const struct port *port, int epoll, bool on);
 
 /* With the rx_turn, off the workers: sorts what has arrived so far into inboxes. */
 void xdp_rx_flush(const struct port *port);

@@ -178,7 +178,7 @@ def test_two_queues_on_a_port(wire, start, option, copies):
 
     def everything():
         for rx, taken in got.items():
-            taken += rx.drain()
+            taken.extend(rx.drain())
         return sorted(payload for taken in got.values() for payload in taken)
 
     eventually(lambda: everything() == sorted(sent * copies))
