@@ -264,8 +264,9 @@ int xdp_rx_poll(struct channel *channel)
 
 	if (result == POLL_BUSY) {
 		r->quiet_since = 0;
-		if (r->busy_polls < BUSY_POLLS && ++r->busy_polls == BUSY_POLLS)
+		if (r->busy_polls == BUSY_POLLS - 1)
 			xdp_rx_watch(r->base.port, channel->fd, false);
+		r->busy_polls = MIN(r->busy_polls + 1, BUSY_POLLS);
 	}
 	if (result == POLL_BUSY || result < 0 || r->busy_polls < BUSY_POLLS)
 		return result;
