@@ -5,6 +5,7 @@
 #include <linux/if_link.h>
 #include <net/if.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define UMEM_BYTES ((size_t)XSK_FRAMES * XSK_FRAME_BYTES)
@@ -35,6 +36,10 @@ void xsk_open(struct xsk *x, const char *interface)
 		 "registering frames");
 	must_xdp(xsk_socket__create(&x->socket, interface, 0, x->umem, &x->rx, &x->tx, &rings),
 		 "opening an AF_XDP socket");
+	/* A veth drops what its ring of 256 cannot hold, so have the socket push back first. */
+	must(setsockopt(xsk_socket__fd(x->socket), SOL_SOCKET, SO_SNDBUF, &(int){ 32 * KiB },
+			sizeof(int)),
+	     "setsockopt");
 }
 
 void xsk_listen(struct xsk *x, const char *interface)
