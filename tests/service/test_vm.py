@@ -73,6 +73,12 @@ def test_installing_starts_the_service_without_privileges(machine):
     assert (process["NoNewPrivs"], process["Seccomp"]) == (["1"], ["2"])
 
 
+def test_the_watchdog_hears_a_healthy_daemon(machine):
+    before = machine.show("WatchdogTimestampMonotonic", "MainPID")
+    wait_for(lambda: machine.show("WatchdogTimestampMonotonic") != before[:1], lambda: "no ping")
+    assert machine.show("MainPID") == before[1:]
+
+
 def test_a_connection_starts_the_service(machine):
     machine.run("systemctl stop gpudxd")
     assert machine.show("ActiveState", "Result") == ["inactive", "success"]
