@@ -86,10 +86,10 @@ static void leave(void)
 	cuda.cuCtxPopCurrent(&ours);
 }
 
-int gpu_map(const struct cuda_uuid *uuid, int fd, uint64_t size, struct rma_memory *ret,
+int gpu_map(const struct cuda_uuid *uuid, int fd, uint64_t size, struct memory *ret,
 	    struct error *error)
 {
-	struct rma_memory memory = { .size = size };
+	struct memory memory = { .size = size };
 	int r = find(uuid, &memory.device, error);
 
 	/* Never released: a context takes a third of a second to make. */
@@ -106,7 +106,7 @@ int gpu_map(const struct cuda_uuid *uuid, int fd, uint64_t size, struct rma_memo
 	return r;
 }
 
-void gpu_unmap(const struct rma_memory *memory)
+void gpu_unmap(const struct memory *memory)
 {
 	if (cuda.cuCtxPushCurrent(memory->context) != 0)
 		return;
@@ -114,8 +114,7 @@ void gpu_unmap(const struct rma_memory *memory)
 	leave();
 }
 
-int gpu_stream_create(const struct rma_memory *memory, struct cuda_stream **ret,
-		      struct error *error)
+int gpu_stream_create(const struct memory *memory, struct cuda_stream **ret, struct error *error)
 {
 	int r = CUDA_CALL(error, cuCtxPushCurrent, memory->context);
 
@@ -126,7 +125,7 @@ int gpu_stream_create(const struct rma_memory *memory, struct cuda_stream **ret,
 	return r;
 }
 
-void gpu_stream_destroy(const struct rma_memory *memory, struct cuda_stream *stream)
+void gpu_stream_destroy(const struct memory *memory, struct cuda_stream *stream)
 {
 	if (cuda.cuCtxPushCurrent(memory->context) != 0)
 		return;
@@ -134,7 +133,7 @@ void gpu_stream_destroy(const struct rma_memory *memory, struct cuda_stream *str
 	leave();
 }
 
-int gpu_store(const struct rma_memory *memory, struct cuda_stream *stream, uint64_t offset,
+int gpu_store(const struct memory *memory, struct cuda_stream *stream, uint64_t offset,
 	      uint64_t value, struct error *error)
 {
 	int r = CUDA_CALL(error, cuCtxPushCurrent, memory->context);

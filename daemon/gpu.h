@@ -19,14 +19,13 @@ int gpu_list(struct gpu *gpus, int max, struct error *error);
 int gpu_allocate(const struct cuda_uuid *uuid, uint64_t *size, struct error *error);
 
 /* Maps such a descriptor into the daemon's context on that GPU, which the first call makes. */
-int gpu_map(const struct cuda_uuid *uuid, int fd, uint64_t size, struct rma_memory *ret,
+int gpu_map(const struct cuda_uuid *uuid, int fd, uint64_t size, struct memory *ret,
 	    struct error *error);
-void gpu_unmap(const struct rma_memory *memory);
+void gpu_unmap(const struct memory *memory);
 
-int gpu_stream_create(const struct rma_memory *memory, struct cuda_stream **ret,
-		      struct error *error);
-void gpu_stream_destroy(const struct rma_memory *memory, struct cuda_stream *stream);
+int gpu_stream_create(const struct memory *memory, struct cuda_stream **ret, struct error *error);
+void gpu_stream_destroy(const struct memory *memory, struct cuda_stream *stream);
 
 /* Writes a word of mapped memory, and waits for that. */
-int gpu_store(const struct rma_memory *memory, struct cuda_stream *stream, uint64_t offset,
+int gpu_store(const struct memory *memory, struct cuda_stream *stream, uint64_t offset,
 	      uint64_t value, struct error *error);

@@ -101,8 +101,11 @@ static struct channel_request request_of(struct queue *q)
 {
 	q->task.channel.saved = live_of(q)->channel;
 	q->task.channel.kept_fd = -1;
-	return (struct channel_request){ q->url, q->from ? &q->from->task.channel : NULL,
-					 q->tenant->peer.uid };
+	return (struct channel_request){ .url = q->url,
+					 .from = q->from ? &q->from->task.channel : NULL,
+					 .user = q->tenant->peer.uid,
+					 .is_for_gpu = q->task.silent,
+					 .send_rate = q->task.send_rate };
 }
 
 static void attach(struct queue *q)

@@ -108,7 +108,7 @@ int region_map(struct region *region, struct error *error)
 		munmap(memory, region->size);
 		return error_result(error);
 	}
-	region->memory = (struct rma_memory){ .size = region->size, .host = memory };
+	region->memory = (struct memory){ .size = region->size, .host = memory };
 	return 0;
 }
 
@@ -120,7 +120,7 @@ void region_unmap_if_unused(struct region *region)
 		gpu_unmap(&region->memory);
 	else
 		munmap(region->memory.host, region->size);
-	region->memory = (struct rma_memory){ 0 };
+	region->memory = (struct memory){ 0 };
 }
 
 struct region *region_find(struct tenant *t, uint64_t id, struct error *error)

@@ -18,8 +18,8 @@ struct region {
 	struct record record;
 	struct kept kept_memory;
 
-	struct list attachments;  /* to RMA queues */
-	struct rma_memory memory; /* zeros unless it has any */
+	struct list attachments; /* to RMA queues */
+	struct memory memory;    /* zeros unless it has any */
 };
 
 /* Checks the tenant's request, and charges for it. */

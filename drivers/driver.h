@@ -10,6 +10,7 @@
 #include "common/url.h"
 #include "dataplane/destinations.h"
 #include "dataplane/ring.h"
+#include "drivers/memory.h"
 #include "drivers/settings.h"
 
 #define CHANNEL_SAVED_BYTES 4096
@@ -42,6 +43,8 @@ struct channel {
 	void *saved;     /* CHANNEL_SAVED_BYTES that outlive the daemon; zeroed at open() */
 	uint32_t budget; /* tx: the most packets that this poll() should send; at least 1 */
 	struct destinations destinations; /* tx: where a packet's own peer may be */
+	/* The ring's data area if that is in GPU memory; `ring.shared.data` is then NULL. */
+	const struct memory *gpu_data;
 
 	/* open() and resume() fill in the rest. */
 	void *state;
@@ -51,7 +54,8 @@ struct channel {
 	char url[URL_ROOM];
 	struct gpudx_address local;
 	uint64_t burst_bytes;
-	bool direct;
+	bool direct;   /* the device itself reads or writes the kind of memory that the tenant chose
+			*/
 	char why[192]; /* why no better path was taken */
 };
 
@@ -59,7 +63,10 @@ struct channel_request {
 	const struct url *url; /* NULL only for a tx channel that was opened with `from` */
 	/* open(): an rx channel to send from; resume(): an earlier channel with our kept_fd */
 	struct channel *from;
-	uid_t user; /* different users share a port only by multicast or FANOUT_TO_ALL_USERS */
+	uid_t user;      /* different users share a port only by multicast or FANOUT_TO_ALL_USERS */
+	bool is_for_gpu; /* kernels use the queue, wherever its data lies */
+	uint64_t send_rate; /* tx: policy's, in payload bytes a second, or 0; the worker enforces it
+			     */
 };
 
 enum poll_result {
@@ -88,6 +95,14 @@ struct driver {
 	 */
 	bool (*claims)(const struct device *device, const struct url *url,
 		       enum direction direction);
+
+	/*
+	 * Whether the device might reach GPU memory; it does not block. If so, a GPU queue is first
+	 * opened with `gpu_data`, and only if that fails with -EOPNOTSUPP, again without. The error
+	 * is then the queue's `why`, unless the second open() gives its own. Optional.
+	 */
+	bool (*may_reach_gpus)(const struct device *device, enum direction direction,
+			       struct error *why);
 
 	/*
 	 * These two run in a thread pool, beside calls for other channels, and may block. No worker

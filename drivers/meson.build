@@ -8,6 +8,7 @@ driver_kit = static_library(
   dataplane_sources,
   net_sources,
   relay_sources,
+  'memory.c',
   'rma/stager.c',
   'socket/endpoint.c',
   'socket/options.c',

@@ -53,7 +53,7 @@ struct rma {
 	struct cuda_uuid gpu_uuid;
 	uint64_t gpu_state_bytes;
 	int gpu_state_fd;
-	struct rma_memory gpu_state; /* mapped for the first loan */
+	struct memory gpu_state; /* mapped for the first loan */
 	struct cuda_stream *stream;
 
 	/* The control thread's. */

@@ -9,24 +9,16 @@
 
 #include "common/error.h"
 #include "dataplane/rma/proxy.h"
+#include "drivers/memory.h"
 
 struct device;
 struct stager;
 
-/* A region as the daemon has it. It lasts from before attach() until after drop(). */
-struct rma_memory {
-	uint64_t size;
-	char *host;   /* NULL in GPU memory */
-	uint64_t gpu; /* its address in the GPU's context in the daemon; 0 in host memory */
-	struct cuda_context *context;
-	int device;
-};
-
 /* A window's cold half, under the same index. */
 struct rma_grant {
-	const struct rma_memory *memory; /* of an attachment or an export */
-	uint64_t attached;               /* of an export: its attachment's place */
-	uint32_t rights;                 /* of an export: USE_GET, USE_PUT and USE_ADD */
+	const struct memory *memory; /* of an attachment or an export, until after drop() */
+	uint64_t attached;           /* of an export: its attachment's place */
+	uint32_t rights;             /* of an export: USE_GET, USE_PUT and USE_ADD */
 };
 
 /* One end of a pair of peers. It travels in an address. */

@@ -154,7 +154,7 @@ int stager_add_buffers(struct stager *s, void *buffers, size_t size, struct erro
 	return r;
 }
 
-int stager_admit(struct stager *s, const struct rma_memory *memory, struct error *error)
+int stager_admit(struct stager *s, const struct memory *memory, struct error *error)
 {
 	if (memory->host)
 		return 0;

@@ -17,8 +17,8 @@ enum stager_lane {
 
 /* Checked bytes of an attached region. */
 struct stager_spot {
-	const struct rma_memory *memory; /* NULL for none */
-	uint64_t place;                  /* in the attachment, not in an export */
+	const struct memory *memory; /* NULL for none */
+	uint64_t place;              /* in the attachment, not in an export */
 };
 
 /* These may block. `mailbox` is NULL unless the tenant's kernels wait on the queue. */
@@ -32,7 +32,7 @@ int stager_add_buffers(struct stager *stager, void *buffers, size_t size, struct
 void stager_unpin(struct stager *stager);
 
 /* Gets ready for a region. All of a queue's GPU regions must be on one GPU. */
-int stager_admit(struct stager *stager, const struct rma_memory *memory, struct error *error);
+int stager_admit(struct stager *stager, const struct memory *memory, struct error *error);
 
 /* Waits until all jobs have finished. After it, stager_poll() says so. */
 void stager_drain(struct stager *stager);

@@ -3,8 +3,6 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
-#include "common/cuda.h"
-
 /* The low bits stay the memory's own, or the NIC could not map it in large pages. */
 #define RANDOM_BITS ((UINT64_C(1) << 62) - 2 * MiB)
 
@@ -51,7 +49,7 @@ void verbs_deregister(struct registration *registration)
 int verbs_register_again(const struct verbs_port *port, const struct pinned *pinned,
 			 unsigned access, struct registration *ret, struct error *error)
 {
-	const struct rma_memory *m = pinned->memory;
+	const struct memory *m = pinned->memory;
 
 	if (!pinned->is_dma_buf)
 		return verbs_register(port, m->host ? m->host : (char *)m->gpu, pinned->size,
@@ -77,13 +75,6 @@ bool verbs_may_reach_gpus(const struct verbs_port *port, struct error *why)
 	return false;
 }
 
-static int attribute_of(const struct rma_memory *memory, int attribute)
-{
-	int value;
-
-	return cuda.cuDeviceGetAttribute(&value, attribute, memory->device) == 0 ? value : 0;
-}
-
 static int pin_by_address(const struct verbs_port *port, struct pinned *p, struct error *error)
 {
 	p->takes_windows = port->limits.max_mw > 0 &&
@@ -97,18 +88,11 @@ static int pin_by_address(const struct verbs_port *port, struct pinned *p, struc
 /* Linux lets no memory window be bound to one. */
 static int pin_by_dma_buf(const struct verbs_port *port, struct pinned *p, struct error *error)
 {
-	const struct rma_memory *m = p->memory;
-	int r;
+	int r = memory_dma_buf(p->memory, p->size, error);
 
-	if (!attribute_of(m, CUDA_ATTRIBUTE_DMA_BUF))
-		return fail(error, EOPNOTSUPP, "the GPU's driver gives no dma-buf");
-	if (CUDA_CALL(error, cuCtxPushCurrent, m->context) < 0)
-		return error_result(error);
-	r = CUDA_CALL(error, cuMemGetHandleForAddressRange, &p->dma_buf, m->gpu,
-		      round_up(p->size, (uint64_t)getpagesize()), CUDA_RANGE_DMA_BUF, 0);
-	cuda.cuCtxPopCurrent(NULL);
-	if (r)
+	if (r < 0)
 		return r;
+	p->dma_buf = r;
 	p->is_dma_buf = true;
 	r = verbs_register_again(port, p, IBV_ACCESS_LOCAL_WRITE, &p->local, error);
 	if (r)
@@ -119,21 +103,18 @@ static int pin_by_dma_buf(const struct verbs_port *port, struct pinned *p, struc
 static int pin_gpu(const struct verbs_port *port, struct pinned *p, struct error *error)
 {
 	struct error dma_buf, peermem;
+	int r = memory_check_peer_writes(p->memory, error);
 
-	if (!attribute_of(p->memory, CUDA_ATTRIBUTE_RDMA_WITH_VMM))
-		return fail(error, EOPNOTSUPP, "the GPU has no GPUDirect RDMA");
-	p->needs_flush = attribute_of(p->memory, CUDA_ATTRIBUTE_RDMA_ORDERING) < CUDA_RDMA_TO_OWNER;
-	if (p->needs_flush &&
-	    !(attribute_of(p->memory, CUDA_ATTRIBUTE_RDMA_FLUSHES) & CUDA_RDMA_FLUSH_BY_HOST))
-		return fail(error, EOPNOTSUPP,
-			    "the GPU can neither order nor flush a NIC's writes");
+	if (r < 0)
+		return r;
+	p->needs_flush = r;
 	if (pin_by_dma_buf(port, p, &dma_buf) == 0 || pin_by_address(port, p, &peermem) == 0)
 		return 0;
 	return fail(error, EOPNOTSUPP, "%s; and by nvidia-peermem, %s", dma_buf.message,
 		    peermem.message);
 }
 
-int verbs_pin(const struct verbs_port *port, const struct rma_memory *memory, uint64_t size,
+int verbs_pin(const struct verbs_port *port, const struct memory *memory, uint64_t size,
 	      struct pinned *ret, struct error *error)
 {
 	struct pinned p = { .memory = memory, .size = size };
@@ -150,15 +131,4 @@ void verbs_unpin(struct pinned *pinned)
 	if (pinned->is_dma_buf)
 		close_fd(&pinned->dma_buf);
 	pinned->is_dma_buf = false;
-}
-
-bool verbs_flush_gpu(struct cuda_context *context)
-{
-	int result;
-
-	if (cuda.cuCtxPushCurrent(context) != 0)
-		return false;
-	result = cuda.cuFlushGPUDirectRDMAWrites(CUDA_RDMA_OF_CURRENT_CONTEXT, CUDA_RDMA_TO_OWNER);
-	cuda.cuCtxPopCurrent(NULL);
-	return result == 0;
 }

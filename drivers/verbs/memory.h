@@ -16,7 +16,7 @@ struct registration {
 /* A region that the NIC reaches, or a zeroed one that it does not. */
 struct pinned {
 	struct registration local; /* it gives peers no right */
-	const struct rma_memory *memory;
+	const struct memory *memory;
 	uint64_t size;
 	bool is_dma_buf;
 	int dma_buf;
@@ -32,13 +32,10 @@ int verbs_register(const struct verbs_port *port, void *start, uint64_t size, un
 void verbs_deregister(struct registration *registration);
 
 /* Takes the first `size` bytes. For GPU memory, a failure says why it must be staged. */
-int verbs_pin(const struct verbs_port *port, const struct rma_memory *memory, uint64_t size,
+int verbs_pin(const struct verbs_port *port, const struct memory *memory, uint64_t size,
 	      struct pinned *ret, struct error *error);
 void verbs_unpin(struct pinned *pinned);
 
 /* Registers it once more, for other rights. */
 int verbs_register_again(const struct verbs_port *port, const struct pinned *pinned,
 			 unsigned access, struct registration *ret, struct error *error);
-
-/* Shows kernels all that has reached the GPU from the NIC so far. It takes about one bus trip. */
-bool verbs_flush_gpu(struct cuda_context *context);

@@ -83,7 +83,7 @@ void message_arrived(struct rc_queue *rc, const struct ibv_wc *completion)
 	bool is_ok = completion->status == IBV_WC_SUCCESS && completion->opcode == IBV_WC_RECV;
 
 	if (is_ok && (completion->wc_flags & IBV_WC_WITH_IMM) && rc->flushed_gpu &&
-	    !verbs_flush_gpu(rc->flushed_gpu)) {
+	    !memory_flush(rc->flushed_gpu)) {
 		proxy_fault(&rc->q->proxy, FAULT_DEVICE, RMA_NO_PEER);
 		/* Or a later add would cover what kernels cannot see. */
 		for (uint32_t peer = 0; peer < rc->q->peer_count; peer++)

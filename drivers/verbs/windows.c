@@ -61,7 +61,7 @@ static void note_path(struct rc_queue *rc, const struct error *why_staged)
 
 int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error)
 {
-	const struct rma_memory *memory = grant_of(q, w)->memory;
+	const struct memory *memory = grant_of(q, w)->memory;
 	struct reach *reach = add_reach(w, error);
 	struct rc_queue *rc = q->state;
 	struct error why;

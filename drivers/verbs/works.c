@@ -185,7 +185,7 @@ static void work_ended(struct rc_queue *rc, const struct ibv_wc *completion)
 		was_last = link->oldest == last;
 		if (link->oldest->needs_flush && !is_flushed) {
 			is_flushed = true;
-			if (!verbs_flush_gpu(rc->flushed_gpu))
+			if (!memory_flush(rc->flushed_gpu))
 				proxy_fault(&rc->q->proxy, FAULT_DEVICE, RMA_NO_PEER);
 		}
 		retire_oldest(rc, link, is_ok);

@@ -9,7 +9,7 @@
 #define ROOM 512
 #define PLACE (UINT64_C(1) << GPUDX_PLACE_OFFSET_BITS)
 
-static struct rma_memory memory = { .size = (PUTS + UINT64_C(1)) * ROOM };
+static struct memory memory = { .size = (PUTS + UINT64_C(1)) * ROOM };
 static uint8_t *bytes; /* the signal, and then a ROOM for each put */
 static struct gpudx_rma_mailbox box;
 static uint32_t draws, ticket, last_taken;

@@ -207,7 +207,7 @@ int stager_add_buffers(struct stager *s, void *buffers, size_t size, struct erro
 	return 0;
 }
 
-int stager_admit(struct stager *s, const struct rma_memory *memory, struct error *error)
+int stager_admit(struct stager *s, const struct memory *memory, struct error *error)
 {
 	(void)s, (void)memory, (void)error;
 	return 0;
@@ -335,7 +335,7 @@ uint64_t rig_attach(struct node *n, uint64_t size)
 	ptrdiff_t i = w - n->windows;
 	struct error error;
 
-	n->memories[i] = (struct rma_memory){ .size = size, .host = calloc(1, size) };
+	n->memories[i] = (struct memory){ .size = size, .host = calloc(1, size) };
 	n->grants[i] = (struct rma_grant){ .memory = &n->memories[i] };
 	MUST(n->memories[i].host && relay_attach(n->relay, w, &error) == 0);
 	return w->place;
@@ -348,7 +348,7 @@ char *rig_bytes(const struct node *n, uint64_t attached)
 
 uint64_t rig_export(struct node *owner, uint64_t attached, const struct node *to, uint32_t rights)
 {
-	const struct rma_memory *memory = &owner->memories[GPUDX_PLACE_INDEX(attached)];
+	const struct memory *memory = &owner->memories[GPUDX_PLACE_INDEX(attached)];
 	struct rma_window *w = add_window(owner, memory->size, USE_EXPORT, (uint32_t)(to - nodes));
 
 	owner->grants[w - owner->windows] = (struct rma_grant){ memory, attached, rights };
@@ -372,7 +372,7 @@ void rig_drop(struct node *n, uint64_t place)
 	if (n->memories[i].host)
 		memset(n->memories[i].host, 0xdd, n->memories[i].size);
 	free(n->memories[i].host);
-	n->memories[i] = (struct rma_memory){ 0 };
+	n->memories[i] = (struct memory){ 0 };
 	n->windows[i] = (struct rma_window){ 0 };
 }
 

@@ -28,7 +28,7 @@ struct node {
 
 	struct rma_window windows[RIG_WINDOWS];
 	struct rma_grant grants[RIG_WINDOWS];
-	struct rma_memory memories[RIG_WINDOWS];
+	struct memory memories[RIG_WINDOWS];
 	struct rma_peer peers[RIG_NODES]; /* a peer's number is its node's */
 };
 

@@ -21,7 +21,7 @@ void link_break(struct rc_queue *rc, struct link *link, enum rma_fault why)
 	proxy_fault(&rc->q->proxy, why, link->peer);
 }
 
-bool verbs_flush_gpu(struct cuda_context *context)
+bool memory_flush(struct cuda_context *context)
 {
 	return context;
 }
