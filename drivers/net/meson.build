@@ -1,5 +1,5 @@
 # What the NIC drivers share. Frames and groups are part of the driver kit.
-net_sources = files('checksum.c', 'datagram.c', 'envelope.c', 'group.c')
+net_sources = files('checksum.c', 'datagram.c', 'envelope.c', 'group.c', 'lender.c')
 
 # A plug-in lists `netif` in its 'uses', so that the daemon itself does not need libnl.
 netif = dependency('libnl-3.0', required: false, include_type: 'system')

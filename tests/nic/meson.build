@@ -8,3 +8,11 @@ if netif.found()
     kwargs: test_install,
   )
 endif
+
+executable(
+  'nic-lender',
+  'test_lender.c',
+  '../../drivers/net/lender.c',
+  dependencies: [harness, dataplane],
+  kwargs: test_install,
+)
