@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <time.h>
+
 #include <gpudx/ring.h>
 
 #include "common/error.h"
@@ -46,7 +48,19 @@ struct ring {
 	uint64_t head; /* rx: the oldest slot on loan; tx: the next slot to take */
 	uint64_t tail; /* rx: the next slot to fill */
 	struct counters counters;
+	/* tx: how long before its time a packet is handed over. A driver whose NIC can wait sets
+	 * it. */
+	uint64_t lead_ns;
 };
+
+/* The clock of packets' times. */
+static inline uint64_t ring_clock(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return (uint64_t)now.tv_sec * GPUDX_SECOND + (uint64_t)now.tv_nsec;
+}
 
 /* Checks what a tenant asked for, where zero means the default, and lays it out. */
 int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
@@ -123,6 +137,7 @@ struct tx_entry {
 	uint32_t size;
 	uint8_t *data;
 	struct gpudx_address peer; /* zeroed unless the kind is GPUDX_TX_TO_PEER */
+	uint64_t time_ns;          /* 0 for now, or when to leave, at most `lead_ns` ahead */
 };
 
 /*
@@ -156,7 +171,7 @@ static inline int ring_tx_peek(const struct ring *ring, uint64_t position, struc
 			peer.words[i] = gpudx_dev_load64((uint64_t *)&ring->shared.meta[slot] + i);
 	*ret = (struct tx_entry){ (uint32_t)word, gpudx_word_size(word),
 				  ring->shared.data + (uint64_t)slot * ring->geometry.stride,
-				  peer.address };
+				  peer.address, 0 };
 	return 1;
 }
 

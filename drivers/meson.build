@@ -7,6 +7,7 @@ driver_kit = static_library(
   common_sources,
   dataplane_sources,
   net_sources,
+  nic_sources,
   relay_sources,
   'memory.c',
   'rma/stager.c',

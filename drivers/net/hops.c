@@ -108,12 +108,21 @@ static const struct hop *inquire(struct hops *hops, const struct gpudx_address *
 	return NULL;
 }
 
+const struct hop *hops_known(struct hops *hops, const struct gpudx_address *peer)
+{
+	const struct entry *e = look_up(hops, peer);
+
+	return e && e->era == atomic_load_explicit(&hops->netif->era, memory_order_relaxed)
+		       ? &e->hop
+		       : NULL;
+}
+
 const struct hop *hops_find(struct hops *hops, const struct gpudx_address *peer)
 {
 	static const struct hop link_down = { .refusal = DROP_LINK_DOWN };
-	const struct entry *e = look_up(hops, peer);
+	const struct hop *known = hops_known(hops, peer);
 
-	if (e && e->era == atomic_load_explicit(&hops->netif->era, memory_order_relaxed))
-		return &e->hop;
+	if (known)
+		return known;
 	return netif_is_up(hops->netif) ? inquire(hops, peer) : &link_down;
 }

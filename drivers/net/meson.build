@@ -1,5 +1,6 @@
-# What the NIC drivers share. Frames and groups are part of the driver kit.
+# What the NIC drivers share. These two lists are part of the driver kit.
 net_sources = files('checksum.c', 'datagram.c', 'envelope.c', 'group.c', 'lender.c')
+nic_sources = files('nic.c', 'receiver.c', 'sorter.c')
 
 # A plug-in lists `netif` in its 'uses', so that the daemon itself does not need libnl.
 netif = dependency('libnl-3.0', required: false, include_type: 'system')
@@ -10,6 +11,7 @@ if netif.found()
       'hops.c',
       'netif.c',
       'rtnl.c',
+      'sender.c',
       gnu_symbol_visibility: 'hidden',
       include_directories: project_inc,
       dependencies: netif,

@@ -44,4 +44,7 @@ void hops_close(struct hops *hops);
  */
 const struct hop *hops_find(struct hops *hops, const struct gpudx_address *peer);
 
+/* The same, but it asks nothing, and so leaves earlier results as they are. */
+const struct hop *hops_known(struct hops *hops, const struct gpudx_address *peer);
+
 #define HOP_PATIENCE_MS 100

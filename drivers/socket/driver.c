@@ -1,8 +1,6 @@
 /* The socket driver: UDP through the kernel's stack, on any interface. */
-#include <ifaddrs.h>
 #include <stdio.h>
 
-#include "common/address.h"
 #include "drivers/socket/socket.h"
 
 static void socket_describe(struct device *device)
@@ -11,56 +9,20 @@ static void socket_describe(struct device *device)
 		 *device->interface ? device->interface : "any interface");
 }
 
-static bool has_address(const char *interface, const struct gpudx_address *address)
-{
-	struct ifaddrs *all;
-	bool found = false;
-
-	if (getifaddrs(&all) < 0)
-		return false;
-	for (struct ifaddrs *a = all; a && !found; a = a->ifa_next) {
-		int family = a->ifa_addr ? a->ifa_addr->sa_family : AF_UNSPEC;
-		struct gpudx_address its;
-
-		if ((family != AF_INET && family != AF_INET6) ||
-		    strcmp(a->ifa_name, interface) != 0)
-			continue;
-		its = address_from_sockaddr((union sockaddr_ip *)a->ifa_addr);
-		found = memcmp(its.ip, address->ip, sizeof(its.ip)) == 0;
-	}
-	freeifaddrs(all);
-	return found;
-}
-
-/* A tx URL belongs to the interface whose address the route would send from. */
 static bool socket_claims(const struct device *device, const struct url *url,
 			  enum direction direction)
 {
-	struct udp_options options;
-	struct endpoint *probe;
-	struct error error;
-
-	if (udp_options_parse(url, direction, &options, &error) < 0)
-		return false;
-	if (options.iface)
-		return options.iface == if_nametoindex(device->interface);
-	if (direction == TX) {
-		if (endpoint_for_sending(&options, NULL, &probe, &error) < 0)
-			return false;
-		options.address = probe->local;
-		endpoint_put(probe);
-	}
-	return has_address(device->interface, &options.address);
+	return nic_claims(if_nametoindex(device->interface), false, url, direction);
 }
 
 static struct endpoint *endpoint_of(const struct channel *channel)
 {
-	return channel ? ((struct socket_channel *)channel->state)->endpoint : NULL;
+	return channel ? ((struct nic_channel *)channel->state)->endpoint : NULL;
 }
 
 static bool fans_out(const struct channel *channel)
 {
-	return channel && ((struct socket_channel *)channel->state)->fanout;
+	return channel && ((struct nic_channel *)channel->state)->fans_out;
 }
 
 static int start(struct channel *channel, struct endpoint *endpoint,
@@ -80,24 +42,19 @@ static int socket_open(struct device *device, struct channel *channel,
 		       const struct channel_request *request, struct error *error)
 {
 	bool rx = channel->ring.geometry.direction == RX;
+	unsigned iface = *device->interface ? if_nametoindex(device->interface) : 0;
 	struct udp_options options;
 	struct endpoint *endpoint;
-	int r = udp_options_parse(request->url, rx ? RX : TX, &options, error);
+	int r = nic_options(channel, request, iface, &options, error);
 
 	if (r)
 		return r;
-	if (*device->interface && !request->from) {
-		options.iface = if_nametoindex(device->interface);
-		if (!options.iface)
-			return fail(error, ENODEV, "there is no interface '%s'", device->interface);
-	}
-	if (fans_out(request->from))
-		return fail(error, EINVAL,
-			    "a fanout queue's port is not its own to send from: leave `from` out");
+	if (*device->interface && !iface && !request->from)
+		return fail(error, ENODEV, "there is no interface '%s'", device->interface);
 	if (options.fanout) {
 		r = socket_fanout_open(channel, &options, request->user, error);
 		if (!r)
-			url_format(request->url, &channel->local, channel->url);
+			nic_name(channel, request, &options);
 		return r;
 	}
 	r = rx ? endpoint_listen(&options, request->user, &endpoint, error)
@@ -105,13 +62,11 @@ static int socket_open(struct device *device, struct channel *channel,
 	if (r)
 		return r;
 
-	if (request->url)
-		url_format(request->url, rx ? &endpoint->local : &options.address, channel->url);
-	else if (request->from)
-		memcpy(channel->url, request->from->url, sizeof(channel->url));
 	r = start(channel, endpoint, &options, error);
 	if (r)
 		endpoint_put(endpoint);
+	else
+		nic_name(channel, request, &options);
 	return r;
 }
 

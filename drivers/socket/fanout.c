@@ -7,7 +7,7 @@
 #define BATCH_PACKETS 256
 
 struct socket_fanout {
-	struct socket_channel base;
+	struct nic_channel base;
 	struct backlog_reader reader;
 	uint32_t drops_before; /* the socket's count when this one joined */
 	struct lanes lanes;
@@ -89,7 +89,7 @@ int socket_fanout_open(struct channel *channel, const struct udp_options *option
 		free(f);
 		return r;
 	}
-	f->base = (struct socket_channel){ backlog_endpoint(f->reader.backlog), true };
+	f->base = (struct nic_channel){ backlog_endpoint(f->reader.backlog), true };
 	endpoint_drops(f->base.endpoint, &f->drops_before);
 	lanes_init(&f->lanes, data_bytes, f->pages);
 	channel->state = f;

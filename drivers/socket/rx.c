@@ -23,7 +23,7 @@ struct batch {
 static_assert(sizeof(struct batch) == 2776, "restart records hold it");
 
 struct socket_rx {
-	struct socket_channel base;
+	struct nic_channel base;
 	unsigned slots_a_message;
 	uint32_t last_bytes; /* of the latest message: the best guess at the next */
 	bool was_empty;

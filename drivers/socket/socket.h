@@ -1,14 +1,7 @@
 /* The socket driver's kinds of channel. Each keeps its state in one allocation. */
 #pragma once
 
-#include "drivers/driver.h"
-#include "drivers/socket/endpoint.h"
-
-/* The first member of each state. */
-struct socket_channel {
-	struct endpoint *endpoint;
-	bool fanout;
-};
+#include "drivers/net/nic.h"
 
 /* What msg_len holds until the kernel has moved the message; after a crash, that tells. */
 #define UNTOUCHED UINT32_MAX

@@ -37,7 +37,7 @@ struct message {
 };
 
 struct socket_tx {
-	struct socket_channel base;
+	struct nic_channel base;
 	struct gpudx_address destination; /* port 0 if connected, or if there is none */
 	uint32_t max_segment; /* the largest packet worth trying in a train; 0 without GSO */
 	unsigned probation;   /* batches until a lowered max_segment is raised again */

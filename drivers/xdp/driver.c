@@ -58,34 +58,9 @@ static void xdp_describe(struct device *device)
 		 device->interface);
 }
 
-/* A tx URL belongs to the interface whose address the route would send from. */
 static bool xdp_claims(const struct device *device, const struct url *url, enum direction direction)
 {
-	unsigned iface = if_nametoindex(device->interface);
-	struct gpudx_address all[MAX_ADDRESSES];
-	struct udp_options options;
-	struct endpoint *probe;
-	struct error error;
-
-	if (udp_options_parse(url, direction, &options, &error) < 0)
-		return false;
-	if (options.iface)
-		return options.iface == iface;
-	if (direction == TX || address_is_multicast(&options.address)) {
-		struct gpudx_address to = options.address;
-
-		if (endpoint_for_sending(&options, NULL, &probe, &error) < 0)
-			return false;
-		options.address = probe->local;
-		endpoint_put(probe);
-		/* What goes to this host itself never crosses the NIC. */
-		if (memcmp(to.ip, options.address.ip, sizeof(to.ip)) == 0)
-			return false;
-	}
-	for (unsigned i = xdp_addresses(iface, all); i--;)
-		if (memcmp(all[i].ip, options.address.ip, sizeof(all[i].ip)) == 0)
-			return true;
-	return false;
+	return nic_claims(if_nametoindex(device->interface), true, url, direction);
 }
 
 /* The port stays open after its last queue, since many NICs drop the link when a program comes. */
@@ -110,46 +85,28 @@ static int hold_port(struct device *device, struct port **ret, struct error *err
 	return r;
 }
 
-static int open_tx(struct port *port, struct channel *channel, const struct udp_options *options,
-		   const struct channel *from, struct error *error)
-{
-	const struct receiver *receiver = from ? from->state : NULL;
-
-	if (receiver && receiver->options.fanout)
-		return fail(error, EINVAL,
-			    "a fanout queue's port is not its own to send from: leave `from` out");
-	return xdp_tx_open(port, channel, options, receiver ? &receiver->base : NULL, error);
-}
-
 static int xdp_open(struct device *device, struct channel *channel,
 		    const struct channel_request *request, struct error *error)
 {
 	bool rx = channel->ring.geometry.direction == RX;
 	struct udp_options options;
 	struct port *port = NULL;
-	int r = udp_options_parse(request->url, rx ? RX : TX, &options, error);
+	int r = nic_options(channel, request, if_nametoindex(device->interface), &options, error);
 
 	if (r == 0)
 		r = hold_port(device, &port, error);
 	if (r != 0)
 		return r;
-	if (!request->from)
-		options.iface = port->iface;
-	if (!address_is_v4(&options.address) && !options.address.scope)
-		options.address.scope = port->iface;
 	snprintf(channel->why, sizeof(channel->why), "%s, so the daemon copies (AF_XDP, %s mode)",
 		 rx ? "all tenants' packets share the NIC's queues"
 		    : "headers must be out of the tenant's reach",
 		 mode_names[port->mode]);
 
-	r = rx ? xdp_rx_open(port, channel, &options, request->user, error)
-	       : open_tx(port, channel, &options, request->from, error);
+	r = (rx ? xdp_rx_open : xdp_tx_open)(port, channel, request, &options, error);
 	if (r < 0)
 		port_put(port);
-	else if (request->url)
-		url_format(request->url, rx ? &channel->local : &options.address, channel->url);
-	else if (request->from)
-		memcpy(channel->url, request->from->url, sizeof(channel->url));
+	else
+		nic_name(channel, request, &options);
 	return r;
 }
 
@@ -160,10 +117,7 @@ static void xdp_close(struct channel *channel)
 
 static void xdp_refresh(struct channel *channel)
 {
-	if (channel->ring.geometry.direction == RX)
-		xdp_rx_refresh(channel);
-	else
-		port_exists(((struct xdp_channel *)channel->state)->port);
+	(channel->ring.geometry.direction == RX ? xdp_rx_refresh : xdp_tx_refresh)(channel);
 }
 
 const struct driver xdp_driver = {

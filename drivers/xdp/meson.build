@@ -25,7 +25,7 @@ if libxdp.found() and libbpf.found() and bpf_clang.found()
   )
   plugins += {
     'xdp': {
-      'sources': [files('driver.c', 'port.c', 'program.c', 'receiver.c', 'rx.c', 'tx.c'), steer_bytes],
+      'sources': [files('driver.c', 'port.c', 'program.c', 'rx.c', 'tx.c'), steer_bytes],
       'uses': [libxdp, libbpf, netif],
     },
   }

@@ -11,6 +11,7 @@
 #include <gpudx/sync.h>
 
 #include "drivers/xdp/grant.h"
+#include "drivers/xdp/xdp.h"
 
 #define FRAME_OVERHEAD (XDP_PACKET_HEADROOM + ETHERNET_BYTES + VLAN_BYTES)
 #define SMALL_FRAME 2048U
@@ -35,8 +36,8 @@ static int survey(struct port *port, const char *name, struct error *error)
 
 	ask_ethtool(name, &channels);
 	ask_ethtool(name, &info);
-	port->iface = netif_index(port->netif);
-	port->is_virtual =
+	port->iface = port->sorter.iface = netif_index(port->netif);
+	port->sorter.is_virtual =
 		strcmp(info.driver, "veth") == 0 || strcmp(info.driver, "virtio_net") == 0;
 	port->frame_bytes = mtu + FRAME_OVERHEAD <= SMALL_FRAME ? SMALL_FRAME : LARGE_FRAME;
 	port->queue_count = MAX(channels.combined_count + channels.rx_count, 1);
@@ -170,10 +171,7 @@ static int open_queues(struct port *port, const char *name, struct error *error)
 	port->queues = aligned_alloc(_Alignof(struct hardware_queue), bytes);
 	if (!port->queues)
 		return fail(error, ENOMEM, "the daemon is out of memory");
-	for (uint32_t i = 0; i < port->queue_count; i++)
-		port->queues[i] = (struct hardware_queue){
-			.tx_turn.mutex = PTHREAD_MUTEX_INITIALIZER,
-		};
+	memset(port->queues, 0, bytes);
 	for (uint32_t i = 0; r == 0 && i < port->queue_count; i++)
 		r = open_queue(port, name, i, error);
 
@@ -196,8 +194,8 @@ int port_open(const char *name, enum xdp_mode mode, uint32_t rx_frames, struct p
 	port->mode = mode;
 	port->rx_frames = rx_frames;
 	port->program.link = -1;
-	pthread_mutex_init(&port->changing, NULL);
-	pthread_mutex_init(&port->rx_turn.mutex, NULL);
+	pthread_mutex_init(&port->counting, NULL);
+	port->sorter.ops = &xdp_sorter_ops;
 	if (netif_open(name, &port->netif, error) < 0 || survey(port, name, error) < 0 ||
 	    program_load(&port->program, error) < 0 || attach(port, name, error) < 0 ||
 	    open_queues(port, name, error) < 0) {
@@ -259,13 +257,13 @@ uint64_t port_drops(struct port *port)
 {
 	uint64_t sum;
 
-	pthread_mutex_lock(&port->changing);
+	pthread_mutex_lock(&port->counting);
 	if (gpudx_now() - port->nic_drops_at > NIC_DROPS_AGE) {
 		read_nic_drops(port);
 		port->nic_drops_at = gpudx_now();
 	}
 	sum = port->nic_drops;
-	pthread_mutex_unlock(&port->changing);
+	pthread_mutex_unlock(&port->counting);
 
 	for (uint32_t i = 0; i < port->queue_count; i++) {
 		struct xdp_statistics stats = { 0 };

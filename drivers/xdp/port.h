@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include <pthread.h>
 #include <xdp/xsk.h>
 
 #include "drivers/net/netif.h"
+#include "drivers/net/sorter.h"
 #include "drivers/xdp/program.h"
 
 #define TX_FRAMES 1024U
@@ -19,30 +19,6 @@ enum xdp_mode {
 	MODE_COPY,
 	MODE_GENERIC,
 };
-
-/* Workers only ever try a lock, and stand back while another thread waits for it. */
-struct turn {
-	pthread_mutex_t mutex;
-	unsigned waiting;
-};
-
-static inline bool turn_try(struct turn *t)
-{
-	return !__atomic_load_n(&t->waiting, __ATOMIC_RELAXED) &&
-	       pthread_mutex_trylock(&t->mutex) == 0;
-}
-
-static inline void turn_wait(struct turn *t)
-{
-	__atomic_fetch_add(&t->waiting, 1, __ATOMIC_RELAXED);
-	pthread_mutex_lock(&t->mutex);
-	__atomic_fetch_sub(&t->waiting, 1, __ATOMIC_RELAXED);
-}
-
-static inline void turn_end(struct turn *t)
-{
-	pthread_mutex_unlock(&t->mutex);
-}
 
 struct hardware_queue {
 	uint8_t *frames; /* TX_FRAMES to send from, then those to receive into */
@@ -61,23 +37,19 @@ struct hardware_queue {
 };
 
 struct port {
+	struct sorter sorter; /* its turn is for every fill and rx ring */
 	unsigned references;
 	unsigned iface;
 	struct netif *netif;
 	struct program program;
 	enum xdp_mode mode;
-	bool is_virtual; /* a peer on this host leaves its checksums unfinished */
-	bool is_gone;    /* the interface was removed; any thread reads it */
+	bool is_gone; /* the interface was removed; any thread reads it */
 	uint32_t frame_bytes, rx_frames;
 	uint32_t queue_count, tx_queue_count, senders;
 	struct hardware_queue *queues;
 
-	/* To change the chains, hold both locks; to read them, either. */
-	struct turn rx_turn; /* also for every fill and rx ring, and for putting into inboxes */
-	pthread_mutex_t changing;
-	struct receiver *receivers[UINT16_MAX + 1]; /* chains, by UDP port */
-
-	uint64_t nic_drops, nic_drops_at; /* under `changing` */
+	pthread_mutex_t counting;
+	uint64_t nic_drops, nic_drops_at; /* under `counting` */
 };
 
 int port_open(const char *name, enum xdp_mode mode, uint32_t rx_frames, struct port **ret,

@@ -12,7 +12,7 @@
 #include "common/util.h"
 
 #define INBOX_BYTES (8 * MiB)
-#define INBOX_LARGEST 4096
+#define INBOX_LARGEST 9216
 
 struct letter {
 	struct gpudx_ring_meta meta;
