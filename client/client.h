@@ -24,7 +24,7 @@ struct gpudx_tenant {
 };
 
 struct gpudx_queue {
-	struct gpudx_descriptor ring; /* with host addresses */
+	struct gpudx_descriptor ring; /* with host addresses; `data` is NULL if on the GPU */
 	int bell;
 	bool on_gpu;
 	bool has_poller; /* gpudx_queue_fd() was called */

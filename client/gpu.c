@@ -150,13 +150,16 @@ int gpu_ring_attach(struct gpu_ring *ring, const struct gpudx_descriptor *host, 
 	d->words = moved(host->words, host->header, base);
 	d->meta = moved(host->meta, host->header, base);
 	d->done = moved(host->done, host->header, base);
-	d->data = moved(host->data, host->header, base);
+	d->data = host->data ? moved(host->data, host->header, base)
+			     : (uint8_t *)(uintptr_t)ring->data.address;
 	d->claim = (struct gpudx_claim *)(uintptr_t)ring->claim.address;
 	return 0;
 }
 
 void gpu_ring_detach(struct gpu_ring *ring)
 {
+	if (ring->data.address)
+		gpu_unmap(&ring->gpu, &ring->data);
 	if (!ring->registered || !gpu_enter(&ring->gpu))
 		return;
 	unmap(&ring->claim);

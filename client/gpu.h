@@ -53,6 +53,7 @@ struct gpu_ring {
 	struct gpu gpu;
 	void *registered;
 	struct gpu_mapping claim;
+	struct gpu_mapping data; /* if the ring's data lies in GPU memory */
 	struct gpudx_descriptor descriptor;
 };
 

@@ -38,10 +38,12 @@ static const Gpudx__V1__Queue *facts(const struct gpudx_queue *q)
 
 static bool is_whole(const struct gpudx_queue *q, const struct wire_fds *fds)
 {
+	const Gpudx__V1__RingLayout *layout = q->opened->opened_queue->ring;
+
 	if (q->request.direction == GPUDX__V1__DIRECTION__RMA)
 		return facts(q) && q->opened->opened_queue->rma &&
 		       fds->count == (q->on_gpu ? 3 : 2);
-	return facts(q) && q->opened->opened_queue->ring && fds->count == 2;
+	return facts(q) && layout && fds->count == (layout->gpu_data_bytes ? 3 : 2);
 }
 
 static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
@@ -64,11 +66,14 @@ static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
 					   .words = (uint64_t *)(base + layout->words),
 					   .meta = (struct gpudx_ring_meta *)(base + layout->meta),
 					   .done = base + layout->done,
-					   .data = base + layout->data,
+					   .data = layout->gpu_data_bytes ? NULL : base + layout->data,
 					   .claim = &q->claim };
-	if (q->on_gpu)
-		return gpu_ring_attach(&q->gpu, &q->ring, layout->size, last_error());
-	return shm_populate(memory, layout->size, last_error());
+	if (!q->on_gpu)
+		return shm_populate(memory, layout->size, last_error());
+	if (layout->gpu_data_bytes)
+		r = gpu_import(&q->gpu.gpu, fds->fd[2], layout->gpu_data_bytes, &q->gpu.data,
+			       last_error());
+	return r < 0 ? r : gpu_ring_attach(&q->gpu, &q->ring, layout->size, last_error());
 }
 
 static void describe_request(struct gpudx_queue *q, const Gpudx__V1__OpenQueue *kind,

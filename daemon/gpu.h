@@ -1,11 +1,13 @@
 /*
  * The daemon's use of GPUs. It runs nothing on the SMs, which would take a time slice from its
- * tenants' kernels, and has a CUDA context only once an RMA queue needs one. These calls block.
+ * tenants' kernels, and has a CUDA context only once a queue needs one. These calls block.
  */
 #pragma once
 
 #include "common/cuda.h"
 #include "drivers/rma/rma.h"
+
+#define USUAL_GPU_PAGE (2 * MiB)
 
 struct gpu {
 	char name[16];

@@ -17,6 +17,7 @@ daemon_sources = [state_messages] + files(
   'metrics_http.c',
   'metrics_text.c',
   'queue.c',
+  'queue_memory.c',
   'queue_run.c',
   'quota.c',
   'record.c',

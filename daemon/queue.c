@@ -35,6 +35,7 @@ static struct queue *allocate(struct tenant *t, uint64_t serial, const char *url
 				     .memfd = -1,
 				     .bell = -1,
 				     .tenant_bell = -1,
+				     .gpu.fd = -1,
 				     .url = parsed };
 		q->has_address = parsed && url_address(parsed, &q->address, &unused) == 0;
 		q->with_other_users = q->has_address && !address_is_multicast(&q->address) &&
@@ -87,11 +88,6 @@ static uint64_t send_rate(const struct queue *q)
 	return queue_direction(q) == TX && rate != UNLIMITED ? rate : 0;
 }
 
-static uint64_t host_bytes(struct queue *q)
-{
-	return queue_ring(q)->geometry.size + (q->rma ? q->rma->cost.queue_bytes : 0);
-}
-
 static struct share *sibling_share(const struct queue *q)
 {
 	list_for_each(struct queue, other, &q->tenant->queues, tenant_link)
@@ -121,7 +117,7 @@ static int settle(struct queue *q, struct error *error)
 	q->device->queues++;
 	tenant_charge_kept(t, KEPT_A_QUEUE);
 	tenant_charge(t, RULE_QUEUES, 1);
-	tenant_charge(t, RULE_HOST_MEMORY, (int64_t)host_bytes(q));
+	queue_charge_memory(q);
 	return 0;
 }
 
@@ -178,7 +174,7 @@ static int admit(struct queue *q, const Gpudx__V1__OpenQueue *request, struct er
 	if (!r)
 		r = tenant_may_take(t, RULE_QUEUES, 1, error);
 	if (!r)
-		r = tenant_may_take(t, RULE_HOST_MEMORY, host_bytes(q), error);
+		r = queue_plan_memory(q, request, error);
 	if (!r)
 		r = tenant_may_keep(t, KEPT_A_QUEUE, error);
 	return r ? r : settle(q, error);
@@ -230,6 +226,8 @@ static int readmit(struct queue *q, const Gpudx__State__Queue *facts, struct err
 		return fail(error, ENODEV, "the device '%s' is gone", facts->device);
 	if (!q->device->device.driver->resume)
 		return fail(error, EOPNOTSUPP, "the %s driver cannot resume", facts->driver);
+	if (facts->has_gpu_data)
+		return fail(error, EOPNOTSUPP, "its data lay in GPU memory");
 	if (facts->ring_version != GPUDX_DESCRIPTOR_VERSION || (!facts->tx && !q->url))
 		return fail(error, EPROTONOSUPPORT, "its ring is of an unknown kind");
 
@@ -279,6 +277,7 @@ int queue_resume(struct tenant *t, uint64_t id, const Gpudx__State__Queue *facts
 
 void queue_list(struct queue *q)
 {
+	queue_charge_memory(q);
 	if (queue_direction(q) == RX)
 		q->address.port = q->task.channel.local.port;
 	list_insert_by_id(&q->tenant->daemon->queues, q, link);
@@ -334,7 +333,7 @@ void queue_free(struct queue *q)
 		counters_add(&q->tenant->live->closed[queue_direction(q)], counters);
 	tenant_charge_kept(q->tenant, -KEPT_A_QUEUE);
 	tenant_charge(q->tenant, RULE_QUEUES, -1);
-	tenant_charge(q->tenant, RULE_HOST_MEMORY, -(int64_t)host_bytes(q));
+	queue_refund_memory(q);
 	q->worker->queues--;
 	q->device->queues--;
 	if (!sibling_share(q))

@@ -1,6 +1,7 @@
 /* A queue's life: a ring, a driver's channel on it, and a worker that polls that. */
 #pragma once
 
+#include "common/cuda.h"
 #include "daemon/tenant.h"
 #include "daemon/worker.h"
 
@@ -14,6 +15,16 @@ struct queue_live {
 struct kept_fd {
 	struct kept kept;
 	unsigned references;
+};
+
+/* A ring's data area in GPU memory. */
+struct gpu_data {
+	uint64_t bytes; /* 0 once it is known that the data lies in the memfd */
+	struct cuda_uuid uuid;
+	int fd;
+	struct memory memory;
+	struct error why_not;
+	struct error no_fallback; /* set if the host quota has no room for the data */
 };
 
 struct queue {
@@ -38,6 +49,8 @@ struct queue {
 	void *memory;
 	int bell, tenant_bell; /* the second is closed once it has been sent */
 	bool opened, attached; /* the channel; the task */
+	struct gpu_data gpu;
+	uint64_t charged_host, charged_gpu;
 
 	struct record record;
 	struct kept kept_ring, kept_bell;
@@ -83,6 +96,17 @@ void queue_unlist(struct queue *q);
 
 /* After queue_stop(). Adds its counters to its tenant's and its device's. */
 void queue_free(struct queue *q);
+
+/* queue_memory.c */
+
+/* On the control thread. Until a queue has started, it pays for each place that it may take. */
+int queue_plan_memory(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error);
+void queue_charge_memory(struct queue *q);
+void queue_refund_memory(struct queue *q);
+
+/* In the thread pool. Call the second even if the first fails. */
+int queue_map_gpu_data(struct queue *q, struct error *error);
+void queue_drop_gpu_data(struct queue *q);
 
 /* queue_run.c: these block, so they run in the thread pool, or before the loop does */
 

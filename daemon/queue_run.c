@@ -25,9 +25,8 @@ static void prefer_node(void *memory, uint64_t size, int node)
 		syscall(SYS_mbind, memory, size, MPOL_PREFERRED, &mask, MAX_NODES + 1, 0);
 }
 
-static int make_memory(struct queue *q, struct error *error)
+static int make_record_and_bell(struct queue *q, struct error *error)
 {
-	struct ring_geometry geometry = queue_ring(q)->geometry;
 	int bell[2], r = record_new(&q->record, sizeof(struct queue_live), error);
 
 	if (r)
@@ -37,6 +36,13 @@ static int make_memory(struct queue *q, struct error *error)
 	q->bell = bell[0];
 	q->tenant_bell = bell[1];
 	untrusted_guard(q->bell);
+	return 0;
+}
+
+static int make_memory(struct queue *q, struct error *error)
+{
+	struct ring_geometry geometry = queue_ring(q)->geometry;
+	int r;
 
 	q->memfd = shm_create("gpudx-ring", geometry.size, error);
 	r = q->memfd < 0 ? q->memfd : shm_map(q->memfd, geometry.size, &q->memory, error);
@@ -94,6 +100,7 @@ static int keep(struct queue *q, const struct queue *from, struct error *error)
 	facts.data = g->data;
 	facts.data_bytes = g->data_bytes;
 	facts.size = g->size;
+	facts.has_gpu_data = channel->gpu_data != NULL;
 	return record_keep(&q->record, KEPT_QUEUE, q->id, &facts.base, error);
 }
 
@@ -124,25 +131,61 @@ static int open_channel(struct queue *q, struct error *error)
 	struct ring_geometry geometry = queue_ring(q)->geometry;
 	struct channel_request request = request_of(q);
 	struct device *device = &q->device->device;
-	int r;
+	int r = make_memory(q, error);
 
+	if (r)
+		return r;
 	if (q->rma)
 		return rma_open(q->rma, error);
 	ring_init(queue_ring(q), &geometry, q->memory, &live_of(q)->ring, q->bell);
+	if (q->task.channel.gpu_data)
+		queue_ring(q)->shared.data = NULL;
 	r = device->driver->open(device, &q->task.channel, &request, error);
 	q->opened = !r;
 	return r;
 }
 
+/* Returns 0 with the channel still closed, and as it was, if host memory is to be tried. */
+static int open_with_gpu_data(struct queue *q, struct error *error)
+{
+	struct channel *channel = &q->task.channel, before = *channel;
+	int r = queue_map_gpu_data(q, error);
+
+	if (!r) {
+		channel->gpu_data = &q->gpu.memory;
+		channel->ring.geometry.size = ring_size_without_data(&before.ring.geometry);
+		r = open_channel(q, error);
+		if (r != -EOPNOTSUPP)
+			return r;
+		munmap(q->memory, channel->ring.geometry.size);
+		q->memory = NULL;
+		close_fd(&q->memfd);
+		*live_of(q) = (struct queue_live){ 0 };
+		*channel = before;
+	}
+	queue_drop_gpu_data(q);
+	q->gpu.why_not = *error;
+	if (q->gpu.no_fallback.code)
+		return fail(error, q->gpu.no_fallback.code,
+			    "%s; the ring cannot lie in GPU memory either: %s",
+			    q->gpu.no_fallback.message, q->gpu.why_not.message);
+	return 0;
+}
+
 int queue_start(struct queue *q, struct error *error)
 {
 	struct channel *channel = &q->task.channel;
-	int r = make_memory(q, error);
+	int r = make_record_and_bell(q, error);
 
-	if (!r)
+	if (!r && q->gpu.bytes)
+		r = open_with_gpu_data(q, error);
+	if (!r && !q->opened)
 		r = open_channel(q, error);
 	if (r)
 		return r;
+	if (!channel->gpu_data && !*channel->why)
+		snprintf(channel->why, sizeof(channel->why), "%.*s", (int)sizeof(channel->why) - 1,
+			 q->gpu.why_not.message);
 	if (q->require_direct && !channel->direct)
 		return fail(error, EOPNOTSUPP, "the path would be staged, not direct: %s",
 			    channel->why);
@@ -248,6 +291,7 @@ void queue_stop(struct queue *q, int code)
 		worker_detach(q->worker->worker, &q->task);
 	if (q->opened)
 		q->device->device.driver->close(&q->task.channel);
+	queue_drop_gpu_data(q);
 	if (q->attached && q->rma) /* first, lest its tenant see the faults of closing */
 		ring_end(ring, code);
 	if (q->rma)

@@ -10,7 +10,6 @@
 #define MAX_BYTES (1024 * GiB)
 #define MAX_REGIONS 1024 /* a tenant */
 #define KEPT_A_REGION 2
-#define USUAL_GPU_PAGE (2 * MiB)
 
 static enum rule rule_for(bool gpu)
 {

@@ -108,9 +108,10 @@ static void reply_with_ring(struct tenant *t, const struct queue *q, Gpudx__V1__
 	layout.meta = g->meta;
 	layout.done = g->done;
 	layout.data = g->data;
+	layout.gpu_data_bytes = q->gpu.bytes;
 	body.ring = &layout;
 	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, &body),
-		     &(struct wire_fds){ { q->memfd, bell }, 2 });
+		     &(struct wire_fds){ { q->memfd, bell, q->gpu.fd }, q->gpu.bytes ? 3 : 2 });
 }
 
 static void reply_with_channels(struct tenant *t, const struct queue *q,

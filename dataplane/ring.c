@@ -64,6 +64,11 @@ int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t
 	return 0;
 }
 
+uint64_t ring_size_without_data(const struct ring_geometry *geometry)
+{
+	return round_up(geometry->data, PAGE);
+}
+
 bool ring_geometry_fits(const struct ring_geometry *g, uint64_t size)
 {
 	uint64_t slots = UINT64_C(1) << MIN(g->slot_bits, 63);

@@ -66,6 +66,9 @@ static inline uint64_t ring_clock(void)
 int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
 	      uint32_t max_packet, uint64_t bytes, struct error *error);
 
+/* What `size` is if the data lies elsewhere. */
+uint64_t ring_size_without_data(const struct ring_geometry *geometry);
+
 /* Whether a stored geometry describes parts that lie apart, within `size` bytes. */
 bool ring_geometry_fits(const struct ring_geometry *geometry, uint64_t size);
 

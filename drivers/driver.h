@@ -43,7 +43,11 @@ struct channel {
 	void *saved;     /* CHANNEL_SAVED_BYTES that outlive the daemon; zeroed at open() */
 	uint32_t budget; /* tx: the most packets that this poll() should send; at least 1 */
 	struct destinations destinations; /* tx: where a packet's own peer may be */
-	/* The ring's data area if that is in GPU memory; `ring.shared.data` is then NULL. */
+	/*
+	 * The ring's data area if that is in GPU memory; `ring.shared.data` is then NULL. It has
+	 * `data_bytes` rounded up to whole GPU pages, all the channel's to use. In either memory, an
+	 * rx payload may start at any offset, but kernels read it fastest at a multiple of 16.
+	 */
 	const struct memory *gpu_data;
 
 	/* open() and resume() fill in the rest. */
@@ -116,7 +120,8 @@ struct driver {
 	 * Takes up a channel that an earlier daemon left at any instruction, with the ring at its
 	 * last checkpoint: delivers or counts what was in flight. `kept_fd` is open, and becomes
 	 * the driver's if it succeeds; given `from`, it is -1. Optional: if it is absent or fails,
-	 * the queue ends with -ENETRESET, and the tenant can open it again.
+	 * the queue ends with -ENETRESET, and the tenant can open it again. So does any with
+	 * `gpu_data`.
 	 */
 	int (*resume)(struct device *device, struct channel *channel,
 		      const struct channel_request *request, struct error *error);

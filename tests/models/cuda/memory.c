@@ -256,7 +256,7 @@ int cuMemMap(uint64_t address, size_t size, size_t offset, uint64_t handle, uint
 
 	REQUIRE(size == h->size && !offset && !flags && !find(MAPPING, address));
 	REQUIRE(mmap(at, size, PROT_NONE, MAP_SHARED | MAP_FIXED, h->fd, 0) == at);
-	add((struct object){ MAPPING, at, size, .gpu = h->gpu });
+	add((struct object){ MAPPING, at, size, .fd = fcntl(h->fd, F_DUPFD_CLOEXEC, 0), .gpu = h->gpu });
 	return 0;
 }
 
@@ -266,20 +266,22 @@ int cuMemUnmap(uint64_t address, size_t size)
 	struct object *o = find_exactly(MAPPING, address, size);
 
 	reserve(o->address, size);
+	close(o->fd);
 	o->kind = UNUSED;
 	return 0;
 }
 
-/* A memfd that holds the range's address stands for the dma-buf. */
+/* The memory's own memfd stands for the dma-buf, so a range must start where that does. */
 int cuMemGetHandleForAddressRange(void *fd, uint64_t address, size_t size, int type, uint64_t flags)
 {
 	ENTER_FALLIBLE;
 	struct object *o = find(MAPPING, address);
 
 	REQUIRE(depth && o && holds(o, address, size) && o->gpu == 0);
-	REQUIRE(address % PAGE == 0 && size % PAGE == 0 && type == CUDA_RANGE_DMA_BUF && !flags);
-	*(int *)fd = memfd_create("dma-buf", MFD_CLOEXEC);
-	REQUIRE(write(*(int *)fd, &address, sizeof(address)) == sizeof(address));
+	REQUIRE(address == (uintptr_t)o->address);
+	REQUIRE(size % PAGE == 0 && type == CUDA_RANGE_DMA_BUF && !flags);
+	*(int *)fd = fcntl(o->fd, F_DUPFD_CLOEXEC, 0);
+	REQUIRE(*(int *)fd >= 0);
 	return 0;
 }
 

@@ -7,6 +7,11 @@
  * It runs the library's kernels on tests/models/simt, and aborts if one touches memory that a GPU
  * could not. Work runs in its stream's order, but only when it is waited for, or some queries
  * later: GPUDX_MODEL_SEED decides how many.
+ *
+ * A model of a device reaches the memory of GPU 0 through a mapping of its own, while the GPU's
+ * addresses go on faulting:
+ *   by dma-buf   mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset)
+ *   by address   mremap(address, 0, size, MREMAP_MAYMOVE), then mprotect() on the result
  */
 #pragma once
 

@@ -62,7 +62,7 @@ struct object {
 	char *address; /* as the GPU sees it */
 	size_t size;
 	char *host;      /* as the CPU sees it, if it does */
-	int fd;          /* handle: the memory, and then one byte that names its GPU */
+	int fd;          /* handle, mapping: the memory, and then one byte that names its GPU */
 	int gpu;         /* handle, mapping, allocation */
 	bool accessible; /* memory that kernels may use */
 	uint64_t stream; /* a stream's number, or that of the one where an event was recorded */

@@ -230,16 +230,21 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t size, uin
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t size, uint64_t iova,
 				 int fd, int access)
 {
+	struct ibv_mr *mr;
 	char *start;
 
 	if (!has(pd->context, NIC_DMA_BUF))
 		return REAL(ibv_reg_dmabuf_mr)(pd, offset, size, iova, fd, access);
 	errno = EINVAL;
-	if ((access & ~DMA_BUF_ACCESS) || (offset ^ iova) % 4096 ||
-	    pread(fd, (void *)&start, sizeof(start), 0) != sizeof(start))
+	if ((access & ~DMA_BUF_ACCESS) || (offset ^ iova) % 4096)
+		return NULL;
+	start = mmap(NULL, offset + size, PROT_NONE, MAP_SHARED, fd, 0);
+	if (start == MAP_FAILED)
 		return NULL;
 	model->count.dma_bufs++;
-	return register_gpu(pd, start + offset, size, iova, (unsigned)access);
+	mr = register_gpu(pd, start + offset, size, iova, (unsigned)access);
+	munmap(start, offset + size);
+	return mr;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
