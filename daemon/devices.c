@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "daemon/daemon.h"
+#include "daemon/log.h"
 #include "daemon/worker.h"
 #include "drivers/plugin.h"
 
@@ -69,6 +70,7 @@ static void add(struct daemon *daemon, const struct device *device, int workers)
 	struct device_slot *slot = &daemon->devices[daemon->device_count++];
 
 	slot->device = *device;
+	slot->device.log = log_line;
 	device->driver->describe(&slot->device);
 	slot->workers = &daemon->workers[daemon->worker_count - (unsigned)workers];
 	slot->worker_count = (unsigned)workers;

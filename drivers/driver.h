@@ -26,6 +26,15 @@ struct device {
 	char description[128];
 	struct settings settings;
 	void *state; /* the driver's, from describe() on; its queues share it across threads */
+	/* From describe() on, for any thread. `level` is one of syslog's. */
+	void (*log)(int level, const char *format, ...) PRINTF_LIKE(2, 3);
+};
+
+/* Of a port whose counters the kernel does not have. */
+struct device_status {
+	uint64_t link_up;
+	uint64_t nic_drops;    /* frames that the NIC had no room for */
+	uint64_t kernel_drops; /* frames for the kernel, past the rate at which it gets them */
 };
 
 /* NULL if the key is unset. */
@@ -134,6 +143,9 @@ struct driver {
 
 	/* On the control thread: updates the counters that poll() leaves alone. Optional. */
 	void (*refresh)(struct channel *channel);
+
+	/* On the control thread, for the metrics. Optional. */
+	struct device_status (*status)(const struct device *device);
 };
 
 /* Those built in. Ends with NULL. */

@@ -43,6 +43,7 @@ drivers = declare_dependency(
 # A plug-in's folder adds NAME: {'sources': files(...), 'uses': [dependencies]} to this, and defines
 # `const struct driver NAME_driver`. It is left out if a dependency was not found.
 plugins = {}
+subdir('dpdk')
 subdir('fabric')
 subdir('verbs')
 subdir('xdp')

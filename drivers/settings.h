@@ -15,6 +15,6 @@ struct driver_key {
 struct settings {
 	struct setting {
 		char key[32];
-		char value[96];
+		char value[256];
 	} list[MAX_SETTINGS];
 };

@@ -14,6 +14,7 @@ build_packages=(
 	libuv1-dev libjansson-dev libmicrohttpd-dev libopenblas-dev libcmocka-dev libsystemd-dev
 	libinih-dev libpcap-dev python3-dev libfabric-dev libibverbs-dev zlib1g-dev
 	libfftw3-dev libpng-dev libopenmpi-dev libmpich-dev libnl-3-dev libxdp-dev libbpf-dev clang
+	libdpdk-dev
 )
 
 say() {

@@ -135,7 +135,7 @@ def check(program, folder, text):
         (NET + "provider = efa\n", ":5: provider is already set on line 3"),
         (NET.replace("127.0.0.1", "here"), ":4: address: "),
         (NET.replace("tcp", ""), ":3: provider has no value"),
-        (NET.replace("tcp", "x" * 96), ":3: provider: a value has 95 bytes at most"),
+        (NET.replace("tcp", "x" * 256), ":3: provider: a value has 255 bytes at most"),
         (NET + "[device b]\ndriver = socket\nprovider = tcp", ":7: there is no key 'provider'"),
         ("[device local]\n", ":1: the device 'local' is built in"),
     ],

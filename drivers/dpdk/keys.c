@@ -1,0 +1,93 @@
+/* The keys of a [device] with `driver = dpdk`. */
+#include "common/text.h"
+#include "drivers/dpdk/dpdk.h"
+
+#define DEFAULT_DESCRIPTORS 4096
+#define MIN_DESCRIPTORS 64
+#define MAX_DESCRIPTORS 32768
+#define MIN_MTU 1280
+#define MAX_MTU (SORTER_MAX_FRAME - ETHERNET_BYTES - VLAN_BYTES)
+
+static int check_range(const char *value, uint64_t least, uint64_t most, struct error *error)
+{
+	uint64_t number;
+
+	if (!text_to_number(value, most, &number) || number < least)
+		return fail(error, EINVAL, "'%s' is not a number from %" PRIu64 " to %" PRIu64,
+			    value, least, most);
+	return 0;
+}
+
+static int check_port(const char *value, struct error *error)
+{
+	if (strpbrk(value, " \t"))
+		return fail(error, EINVAL,
+			    "'%s' has a blank; write 0000:3b:00.0, or net_ring0,KEY=VALUE", value);
+	return 0;
+}
+
+static int check_address(const char *value, struct error *error)
+{
+	struct prefix list[MAX_PREFIXES];
+
+	return prefixes_parse(value, list, error) < 0 ? error_result(error) : 0;
+}
+
+static int check_mtu(const char *value, struct error *error)
+{
+	return check_range(value, MIN_MTU, MAX_MTU, error);
+}
+
+static int check_queues(const char *value, struct error *error)
+{
+	return check_range(value, 1, MAX_SHARED_QUEUES, error);
+}
+
+static int check_descriptors(const char *value, struct error *error)
+{
+	if (check_range(value, MIN_DESCRIPTORS, MAX_DESCRIPTORS, error) < 0)
+		return error_result(error);
+	if (!powerof2(strtoul(value, NULL, 10)))
+		return fail(error, EINVAL, "%s is not a power of two", value);
+	return 0;
+}
+
+const struct driver_key dpdk_keys[] = {
+	{ "port", check_port },
+	{ "address", check_address },
+	{ "mtu", check_mtu },
+	{ "queues", check_queues },
+	{ "descriptors", check_descriptors },
+	{ "eal", NULL },
+	{ 0 },
+};
+
+int dpdk_check(const struct device *device, struct error *error)
+{
+	if (!device_setting(device, "port"))
+		return fail(error, EINVAL, "the driver dpdk needs a line such as '%s'",
+			    "port = 0000:3b:00.0");
+	if (!*device->interface)
+		return fail(
+			error, EINVAL,
+			"the driver dpdk needs an interface: a name for its TAP, or the NIC's own");
+	return 0;
+}
+
+static uint16_t number_of(const struct device *device, const char *key, uint16_t otherwise)
+{
+	const char *value = device_setting(device, key);
+
+	return value ? (uint16_t)strtoul(value, NULL, 10) : otherwise;
+}
+
+struct port_spec dpdk_spec(const struct device *device)
+{
+	return (struct port_spec){
+		.devargs = device_setting(device, "port"),
+		.interface = device->interface,
+		.mtu = number_of(device, "mtu", 0),
+		.queues = number_of(device, "queues", 1),
+		.descriptors = number_of(device, "descriptors", DEFAULT_DESCRIPTORS),
+	};
+}

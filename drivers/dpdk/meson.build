@@ -1,0 +1,18 @@
+libdpdk = dependency('libdpdk', version: '>= 22.11', required: false, include_type: 'system')
+dpdk_sources = files(
+  'driver.c',
+  'eal.c',
+  'filters.c',
+  'keys.c',
+  'port.c',
+  'rx.c',
+  'steward.c',
+  'tap.c',
+  'tx.c',
+)
+plugins += {
+  'dpdk': {
+    'sources': dpdk_sources,
+    'uses': [libdpdk, netif, declare_dependency(compile_args: '-DALLOW_EXPERIMENTAL_API')],
+  },
+}
