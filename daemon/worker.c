@@ -51,6 +51,7 @@ struct worker {
 	struct list timed;  /* tasks */
 	unsigned shares, parked;
 	uint64_t now, last_work, last_events;
+	uint64_t alarm; /* when a nap must end for a timed packet, or 0 */
 	bool stopping;
 
 	uint64_t loops, busy_ns; /* any thread reads these */
@@ -154,6 +155,23 @@ static int poll_paced(struct worker *w, struct task *task)
 	return result;
 }
 
+/* A task whose next packet is timed spins for the last of its wait, since a nap may overrun. */
+static bool is_nearly_due(const struct task *task)
+{
+	return task->channel.ring.timing.hold_ns && task->channel.ring.timing.hold_ns <= SPIN;
+}
+
+static int hold(struct worker *w, struct task *task)
+{
+	uint64_t alarm = w->now + task->channel.ring.timing.hold_ns - SPIN;
+
+	if (is_nearly_due(task))
+		task->last_work = w->now;
+	else if (!w->alarm || alarm < w->alarm)
+		w->alarm = alarm;
+	return POLL_BLOCKED;
+}
+
 /* Polls once, and charges the task's share for the time. */
 static int poll_task(struct worker *w, struct task *task)
 {
@@ -162,12 +180,13 @@ static int poll_task(struct worker *w, struct task *task)
 
 	/* A batch cannot be interrupted, so where there are neighbours it must fit a slice. */
 	task->channel.budget = w->shares > 1 ? task->batch : UINT32_MAX;
+	task->channel.ring.timing = (struct ring_timing){ 0 };
 	result = task->send_rate ? poll_paced(w, task) : task->poll(&task->channel);
 	w->now = gpudx_now();
 	took = w->now - start;
 	task->share->credit -= (int64_t)MIN(took, MAX_NAP);
 	if (result != POLL_BUSY)
-		return result;
+		return result >= 0 && task->channel.ring.timing.hold_ns ? hold(w, task) : result;
 
 	counter_add(&w->busy_ns, took);
 	task->last_work = w->last_work = w->now;
@@ -195,7 +214,7 @@ static void poll_parked(struct worker *w, struct task *task)
 	list_remove(&task->link);
 	if (result < 0)
 		end(w, task, -result);
-	else if (result == POLL_BUSY)
+	else if (result == POLL_BUSY || is_nearly_due(task))
 		activate(w, task);
 	else if (result == POLL_BLOCKED || signal_of(task) < 0 || task->serves_peers)
 		list_append(&w->timed, &task->link);
@@ -289,6 +308,9 @@ static void sleep_until_work(struct worker *w)
 	uint64_t nap = MIN(MAX((w->now - w->last_work) / 8, MIN_NAP), MAX_NAP);
 	struct pollfd ready = { .fd = w->epoll, .events = POLLIN };
 
+	if (w->alarm)
+		nap = MIN(nap, w->alarm - MIN(w->alarm, w->now));
+	w->alarm = 0;
 	if (list_empty(&w->timed))
 		handle_events(w, -1);
 	else if (ppoll(&ready, 1, &(struct timespec){ .tv_nsec = (long)nap }, NULL) > 0)

@@ -23,6 +23,7 @@ enum drop_cause {
 	DROP_FRAGMENT,
 	DROP_STRAY, /* not UDP, or not for this queue */
 	DROP_LINK_DOWN,
+	DROP_TOO_FAR, /* its time is beyond GPUDX_SEND_HORIZON */
 	DROP_CAUSES,
 	DROP_NONE = DROP_CAUSES,
 };
@@ -30,7 +31,7 @@ enum drop_cause {
 struct counters {
 	uint64_t packets;
 	uint64_t bytes;
-	uint64_t drops[14]; /* by cause, with room for later ones */
+	uint64_t drops[14]; /* by cause; restart records hold this many */
 };
 
 static inline uint64_t counter_read(const uint64_t *counter)
@@ -73,6 +74,7 @@ static inline const char *drop_name(enum direction direction, enum drop_cause ca
 		[DROP_FRAGMENT][RX] = "fragment",
 		[DROP_STRAY][RX] = "stray",
 		[DROP_LINK_DOWN][TX] = "link_down",
+		[DROP_TOO_FAR][TX] = "too_far",
 	};
 
 	return names[cause][direction];

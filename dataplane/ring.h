@@ -51,6 +51,11 @@ struct ring {
 	/* tx: how long before its time a packet is handed over. A driver whose NIC can wait sets
 	 * it. */
 	uint64_t lead_ns;
+	/* tx: what this poll has learnt from timed packets. The worker clears it beforehand. */
+	struct ring_timing {
+		uint64_t clock;   /* its latest reading of ring_clock() */
+		uint64_t hold_ns; /* how much longer a packet is held back, or 0 if none is */
+	} timing;
 };
 
 /* The clock of packets' times. */
@@ -136,18 +141,41 @@ static inline void ring_rx_fill(struct ring *ring, uint64_t position, uint32_t o
 void ring_rx_publish(struct ring *ring, uint64_t tail);
 
 struct tx_entry {
-	enum gpudx_tx_kind kind;
+	enum gpudx_tx_kind kind; /* never GPUDX_TX_TIMED: that becomes one of the first two */
 	uint32_t size;
 	uint8_t *data;
 	struct gpudx_address peer; /* zeroed unless the kind is GPUDX_TX_TO_PEER */
 	uint64_t time_ns;          /* 0 for now, or when to leave, at most `lead_ns` ahead */
+	enum drop_cause refusal;   /* DROP_NONE, or why the driver must count it and send nothing */
 };
+
+/* The end of ring_tx_peek() for a timed packet. */
+static inline int ring_tx_time(struct ring *ring, uint64_t time_ns, struct tx_entry *e)
+{
+	uint64_t ahead;
+
+	e->kind = e->peer.port ? GPUDX_TX_TO_PEER : GPUDX_TX_DEFAULT;
+	if (!e->peer.port)
+		e->peer = (struct gpudx_address){ 0 };
+	if (time_ns > ring->timing.clock)
+		ring->timing.clock = ring_clock();
+	ahead = time_ns - MIN(time_ns, ring->timing.clock);
+	if (ahead > GPUDX_SEND_HORIZON) {
+		e->refusal = DROP_TOO_FAR;
+	} else if (ahead > ring->lead_ns) {
+		ring->timing.hold_ns = ahead - ring->lead_ns;
+		return 0;
+	} else if (ahead) {
+		e->time_ns = time_ns;
+	}
+	return 1;
+}
 
 /*
  * Reads the slot at or past the head. Returns 1 with a checked entry, 0 if the tenant has not sent
- * it yet, or -EPROTO.
+ * it yet or its time has not come, or -EPROTO.
  */
-static inline int ring_tx_peek(const struct ring *ring, uint64_t position, struct tx_entry *ret)
+static inline int ring_tx_peek(struct ring *ring, uint64_t position, struct tx_entry *ret)
 {
 	uint32_t slot = ring_slot(ring, position);
 	uint64_t word = gpudx_sys_load_acquire64(&ring->shared.words[slot]);
@@ -164,17 +192,23 @@ static inline int ring_tx_peek(const struct ring *ring, uint64_t position, struc
 	}
 	if (behind == 1 || position - ring->head >= ring_slots(ring))
 		return 0;
-	if (behind || (uint32_t)word > GPUDX_TX_TOO_LARGE ||
+	if (behind || (uint32_t)word > GPUDX_TX_TIMED ||
 	    gpudx_word_size(word) > ring->geometry.max_packet)
 		return -EPROTO;
 
 	/* Atomic loads: the compiler may turn a memcpy into later re-reads of the slot. */
-	if ((uint32_t)word == GPUDX_TX_TO_PEER)
+	if ((uint32_t)word == GPUDX_TX_TO_PEER || (uint32_t)word == GPUDX_TX_TIMED)
 		for (size_t i = 0; i < ARRAY_SIZE(peer.words); i++)
 			peer.words[i] = gpudx_dev_load64((uint64_t *)&ring->shared.meta[slot] + i);
-	*ret = (struct tx_entry){ (uint32_t)word, gpudx_word_size(word),
+	*ret = (struct tx_entry){ (uint32_t)word,
+				  gpudx_word_size(word),
 				  ring->shared.data + (uint64_t)slot * ring->geometry.stride,
-				  peer.address, 0 };
+				  peer.address,
+				  0,
+				  (uint32_t)word == GPUDX_TX_TOO_LARGE ? DROP_TOO_LARGE
+								       : DROP_NONE };
+	if (__builtin_expect((uint32_t)word == GPUDX_TX_TIMED, 0))
+		return ring_tx_time(ring, gpudx_dev_load64(&ring->shared.meta[slot].time_ns), ret);
 	return 1;
 }
 

@@ -33,8 +33,8 @@ void sender_close(struct sender *s)
 /* Settles where an entry goes. Returns the cause for which it cannot, or DROP_NONE. */
 static enum drop_cause judge(const struct sender *s, struct tx_entry *e)
 {
-	if (e->kind == GPUDX_TX_TOO_LARGE)
-		return DROP_TOO_LARGE;
+	if (e->refusal != DROP_NONE)
+		return e->refusal;
 	if (e->peer.port > UINT16_MAX)
 		return DROP_UNREACHABLE;
 	if (e->peer.port)

@@ -149,8 +149,8 @@ static enum drop_cause route(const struct channel *channel, struct tx_entry *e)
 {
 	const struct socket_tx *tx = channel->state;
 
-	if (e->kind == GPUDX_TX_TOO_LARGE)
-		return DROP_TOO_LARGE;
+	if (e->refusal != DROP_NONE)
+		return e->refusal;
 	if (e->peer.port > UINT16_MAX)
 		return DROP_UNREACHABLE;
 	if (e->peer.port)

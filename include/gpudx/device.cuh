@@ -165,7 +165,7 @@ __device__ __forceinline__ int reserve(const gpudx_descriptor &tx, gpudx_packet 
 
 /*
  * Shows thread `i`'s packet to the whole scope, to work on it together. Thread `i` still holds it,
- * and so sets `size` and `peer` of a packet to send.
+ * and so sets `size`, `peer` and `time_ns` of a packet to send.
  */
 template <class Scope>
 __device__ __forceinline__ gpudx_packet share(const gpudx_descriptor &q, const gpudx_packet &mine,
@@ -182,7 +182,7 @@ __device__ __forceinline__ gpudx_packet share(const gpudx_descriptor &q, const g
 
 /*
  * Sends the first `count` threads' reserved packets, with all that the scope wrote to them. One
- * whose `size` exceeds its room is dropped and counted.
+ * whose `size` exceeds its room is dropped and counted. One with a `time_ns` waits until then.
  */
 template <class Scope>
 __device__ __forceinline__ void send(const gpudx_descriptor &tx, const gpudx_packet &mine,

@@ -180,7 +180,10 @@ int gpudx_recv(struct gpudx_queue *rx, struct gpudx_packet *packets, unsigned ma
 int gpudx_reserve(struct gpudx_queue *tx, struct gpudx_packet *packets, unsigned max,
 		  uint64_t timeout_ns);
 
-/* Sends reserved packets. One with too large a `size` is dropped, and -EMSGSIZE returned. */
+/*
+ * Sends reserved packets. One with a `time_ns` waits until then, as do those behind it. One with
+ * too large a `size` is dropped, and -EMSGSIZE returned.
+ */
 int gpudx_send(struct gpudx_queue *tx, const struct gpudx_packet *packets, unsigned count);
 
 /*

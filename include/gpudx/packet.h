@@ -12,6 +12,9 @@
 #define GPUDX_MS UINT64_C(1000000)
 #define GPUDX_SECOND UINT64_C(1000000000)
 
+/* How far ahead a tx packet's time may be. One that is further is dropped, and counted. */
+#define GPUDX_SEND_HORIZON (10 * GPUDX_SECOND)
+
 /* Made of whole words: a kernel that had to unpack it would stall until it had arrived. */
 struct gpudx_address {
 	union { /* IPv6, or IPv4 as ::ffff:a.b.c.d; network byte order */
@@ -24,13 +27,13 @@ struct gpudx_address {
 
 /*
  * A loan of one slot of a queue. Receiving or reserving fills it in; releasing or sending ends the
- * loan. A reserved packet comes with `size` set to the room at `data`, and `peer` zeroed.
+ * loan. A reserved packet comes with `size` set to the room at `data`, and the last two zeroed.
  */
 struct gpudx_packet {
 	void *data;       /* rx: any alignment; tx: aligned to 16 bytes */
 	uint32_t size;    /* payload bytes */
 	uint32_t seq;     /* position in the queue; starts anywhere and wraps; do not change it */
-	uint64_t time_ns; /* rx: arrival, on CLOCK_REALTIME */
+	uint64_t time_ns; /* on CLOCK_REALTIME. rx: arrival; tx: not to leave before, or 0 */
 	struct gpudx_address peer; /* rx: source; tx: destination, or port 0 for the queue's own */
 };
 

@@ -40,6 +40,7 @@ enum gpudx_tx_kind {
 	GPUDX_TX_TO_PEER,   /* to meta[].peer */
 	GPUDX_TX_UNUSED,    /* released unsent */
 	GPUDX_TX_TOO_LARGE, /* the tenant's size did not fit: count it */
+	GPUDX_TX_TIMED,     /* at meta[].time_ns, and to meta[].peer unless its port is 0 */
 };
 
 GPUDX_INLINE uint32_t gpudx_ring_slot(uint32_t slot_bits, uint32_t seq)
@@ -300,11 +301,11 @@ GPUDX_INLINE void gpudx_tx_send(const struct gpudx_descriptor *q, const struct g
 	if (size > q->max_packet) {
 		kind = GPUDX_TX_TOO_LARGE;
 		size = 0;
-	} else if (packet->peer.port) {
-		struct gpudx_ring_meta meta = { packet->peer, 0 };
+	} else if (packet->peer.port || packet->time_ns) {
+		struct gpudx_ring_meta meta = { packet->peer, packet->time_ns };
 
 		q->meta[gpudx_ring_slot(q->slot_bits, packet->seq)] = meta;
-		kind = GPUDX_TX_TO_PEER;
+		kind = packet->time_ns ? GPUDX_TX_TIMED : GPUDX_TX_TO_PEER;
 	}
 	gpudx_tx_publish(q, packet->seq, size, kind);
 }

@@ -238,8 +238,9 @@ TEST(a_bad_tx_word_ends_that_queue_with_an_error)
 {
 	static const uint32_t words[][3] = {
 		/* laps ahead, size, kind */
-		{ 0, 1001, GPUDX_TX_DEFAULT }, { 0, 0xffffff, GPUDX_TX_DEFAULT }, { 0, 10, 4 },
-		{ 0, 10, UINT32_MAX },         { 100, 10, GPUDX_TX_DEFAULT },
+		{ 0, 1001, GPUDX_TX_DEFAULT }, { 0, 0xffffff, GPUDX_TX_DEFAULT },
+		{ 0, 10, GPUDX_TX_TIMED + 1 }, { 0, 10, UINT32_MAX },
+		{ 100, 10, GPUDX_TX_DEFAULT },
 	};
 	int fd = udp_open("127.0.0.1");
 

@@ -34,12 +34,14 @@ class Queue(tenants.Queue):
         lib().gpudx_release(self.handle, byref(packet), 1)
         return data, from_address(packet.peer)
 
-    def send_to(self, data, peer):
+    def send_to(self, data, peer, time_ns=0):
         packet = Packet()
         check(lib().gpudx_reserve(self.handle, byref(packet), 1, c_uint64(PATIENCE_NS)))
         self.latest = packet
         ctypes.memmove(packet.data, data, len(data))
-        packet.size, packet.peer = len(data), to_address(*peer)
+        packet.size, packet.time_ns = len(data), time_ns
+        if peer:
+            packet.peer = to_address(*peer)
         check(lib().gpudx_send(self.handle, byref(packet), 1))
 
     def memory(self):
