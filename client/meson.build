@@ -38,6 +38,7 @@ libgpudx = library(
   'frames/source.c',
   'frames/stream.c',
   'frames/surveys.c',
+  'frames/view.c',
   'gpu.c',
   'kernels.c',
   kernels,

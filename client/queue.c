@@ -66,7 +66,8 @@ static int map_ring(struct gpudx_queue *q, struct wire_fds *fds)
 					   .words = (uint64_t *)(base + layout->words),
 					   .meta = (struct gpudx_ring_meta *)(base + layout->meta),
 					   .done = base + layout->done,
-					   .data = layout->gpu_data_bytes ? NULL : base + layout->data,
+					   .data = layout->gpu_data_bytes ? NULL
+									  : base + layout->data,
 					   .claim = &q->claim };
 	if (!q->on_gpu)
 		return shm_populate(memory, layout->size, last_error());

@@ -49,7 +49,7 @@ daemon_dependencies = [
   dependency('libuv'),
 ]
 
-executable(
+gpudxd = executable(
   'gpudxd',
   'main.c',
   daemon_sources,

@@ -54,8 +54,8 @@ struct channel {
 	struct destinations destinations; /* tx: where a packet's own peer may be */
 	/*
 	 * The ring's data area if that is in GPU memory; `ring.shared.data` is then NULL. It has
-	 * `data_bytes` rounded up to whole GPU pages, all the channel's to use. In either memory, an
-	 * rx payload may start at any offset, but kernels read it fastest at a multiple of 16.
+	 * `data_bytes` rounded up to whole GPU pages, all the channel's to use. In either memory,
+	 * an rx payload may start at any offset, but kernels read it fastest at a multiple of 16.
 	 */
 	const struct memory *gpu_data;
 

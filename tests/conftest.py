@@ -62,6 +62,12 @@ def pytest_runtest_makereport(item):
         report.longrepr = f"only GPU tests may be skipped in CI: {report.longrepr}"
 
 
+def daemon_program(env):
+    """With GPUDX_MODEL_DMA, it is the one in tests/models/dma, whose device reaches GPU memory."""
+    is_direct = "GPUDX_MODEL_DMA" in env
+    return install_prefix() / ("libexec/gpudx-tests/dma/gpudxd" if is_direct else "bin/gpudxd")
+
+
 class Daemon:
     """A private gpudxd. Programs that run with `env` are its tenants."""
 
@@ -69,7 +75,7 @@ class Daemon:
         self.socket = Path(socket_path or folder / "gpudxd.sock")
         self.env = {**os.environ, **env, "GPUDX_SOCKET": str(self.socket)}
         self.log_path = folder / "log"
-        command = [install_prefix() / "bin/gpudxd", "--socket", self.socket, *map(str, args)]
+        command = [daemon_program(self.env), "--socket", self.socket, *map(str, args)]
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
                 [*launcher, *command],

@@ -41,6 +41,8 @@ static int open_one(struct inputs *in, const char *input, const struct options *
 		/* 64 MiB bridge a stall of 13 ms at the 40 Gb/s that one worker receives. */
 		if (!options.ring_bytes)
 			options.ring_bytes = MIN(64U << 20, (1U << 30) / o->count);
+		/* So that a device which can reach the GPU puts payloads there. */
+		options.memory = o->stream.format ? o->stream.memory : GPUDX_MEMORY_HOST;
 		r = in->tenant ? 0 : gpudx_connect(NULL, &in->tenant);
 		if (r == 0)
 			r = gpudx_rx_open(in->tenant, input, &options, queue);

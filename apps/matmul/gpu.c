@@ -73,7 +73,6 @@ static int set_up(struct gpu *gpu, unsigned blocks)
 	TRY(cudaStreamCreateWithPriority(&gpu->resident, cudaStreamNonBlocking, highest));
 	TRY(cudaStreamCreateWithPriority(&gpu->products, cudaStreamNonBlocking, lowest));
 	TRY(cudaHostAlloc((void **)&gpu->mailbox, sizeof(*gpu->mailbox), cudaHostAllocMapped));
-	memset(gpu->mailbox, 0, sizeof(*gpu->mailbox));
 
 	TRY(cudaMalloc(&gpu->workspace, WORKSPACE_BYTES));
 	r = cublas_open(gpu->products, sms - (int)gpu->blocks, gpu->workspace, WORKSPACE_BYTES,
@@ -107,6 +106,8 @@ int gpu_prepare(struct gpu *gpu, const struct server *server)
 	float *heap = (float *)(server->buffers + HEAP_START);
 
 	*s = *server;
+	memset(gpu->mailbox, 0, sizeof(*gpu->mailbox));
+	gpu->leases = gpu->jobs = 0;
 	if (gpudx_queue_descriptor(s->rx, GPUDX_DESCRIPTOR_VERSION, &s->gpu_rx) < 0 ||
 	    gpudx_queue_descriptor(s->tx, GPUDX_DESCRIPTOR_VERSION, &s->gpu_tx) < 0)
 		return matmul_fail(-EIO, "%s", gpudx_last_error());

@@ -12,7 +12,7 @@ int gpu_open(unsigned blocks, struct gpu **ret);
 /* GPU memory that was free after gpu_open(). */
 uint64_t gpu_free_bytes(const struct gpu *gpu);
 
-/* Does all that is slow the first time. */
+/* Before each gpu_serve(), with an empty table. It does all that is slow the first time. */
 int gpu_prepare(struct gpu *gpu, const struct server *server);
 
 /* As cpu_serve(). No kernel is left running. */

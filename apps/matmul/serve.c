@@ -27,6 +27,7 @@ struct service {
 	struct gpudx_tenant *tenant;
 	struct gpu *gpu; /* or NULL */
 	struct gpudx_queue_info info;
+	struct gpudx_region *region;
 	struct server server;
 	const char *blas;
 	char why[1024]; /* no better path was taken */
@@ -41,10 +42,12 @@ static const char *const counter_names[COUNTERS] = {
 };
 
 static const struct server *running;
+static volatile sig_atomic_t stopping;
 
 static void on_signal(int number)
 {
 	(void)number;
+	stopping = 1;
 	/* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): the library allows it */
 	gpudx_queue_stop(running->rx);
 	gpudx_queue_stop(running->tx);
@@ -96,7 +99,7 @@ static int pick_device(struct service *s)
 	return 0;
 }
 
-static int open_queues(struct service *s)
+static int open_queues(struct service *s, const char *url)
 {
 	struct gpudx_queue_options options = {
 		.size = sizeof(options),
@@ -104,7 +107,7 @@ static int open_queues(struct service *s)
 		.flags = s->options->busy_poll ? GPUDX_QUEUE_BUSY_POLL : 0,
 		.ring_bytes = s->options->chunked ? CHUNKED_RING : 0,
 	};
-	int r = library(gpudx_rx_open(s->tenant, s->options->url, &options, &s->server.rx));
+	int r = library(gpudx_rx_open(s->tenant, url, &options, &s->server.rx));
 
 	if (r < 0)
 		return r;
@@ -119,10 +122,7 @@ static int open_queues(struct service *s)
 		return r;
 
 	s->info.size = sizeof(s->info);
-	r = library(gpudx_queue_get_info(s->server.rx, &s->info));
-	if (r == 0)
-		add_why(s, s->info.why);
-	return r;
+	return library(gpudx_queue_get_info(s->server.rx, &s->info));
 }
 
 static uint64_t least(uint64_t a, uint64_t b)
@@ -142,24 +142,49 @@ static int make_table(struct service *s)
 {
 	const struct serve_options *options = s->options;
 	struct server *server = &s->server;
-	struct gpudx_region *region;
 	int r;
 
 	server->heap_bytes = options->memory ? options->memory : default_memory(s);
 	r = gpudx_region_create(s->tenant, s->info.memory,
-				sizeof(struct table) + HEAP_START + server->heap_bytes, &region);
+				sizeof(struct table) + HEAP_START + server->heap_bytes, &s->region);
 	if (r < 0)
 		return matmul_fail(r, "%s; try a smaller --memory", gpudx_last_error());
 	if (getrandom(server->secret, sizeof(server->secret), 0) < 0)
 		return matmul_fail(-errno, "cannot get random bytes: %s", strerror(errno));
 
-	server->table = gpudx_region_data(region);
+	server->table = gpudx_region_data(s->region);
 	server->buffers = (uint8_t *)(server->table + 1);
 	server->expiry_ns = options->expiry_ns;
 	server->tick_ns = options->chunked ? options->pace_ns : NATIVE_TICK;
 	server->reply_port = options->chunked ? options->reply_port : 0;
 	server->capacity = least(s->info.burst_bytes, s->info.ring_bytes / 2);
 	return 0;
+}
+
+static int set_up(struct service *s, const char *url)
+{
+	int r = open_queues(s, url);
+
+	if (r == 0)
+		r = make_table(s);
+	return r == 0 && s->gpu ? gpu_prepare(s->gpu, &s->server) : r;
+}
+
+/* On the same port. Clients send their open requests again. */
+static int start_over(struct service *s)
+{
+	char *url = strdup(s->info.url);
+	int r;
+
+	if (!url)
+		return matmul_fail(-ENOMEM, "out of memory");
+	/* Both, since the loss of one may have stopped the other. */
+	gpudx_queue_close(s->server.tx);
+	gpudx_queue_close(s->server.rx);
+	gpudx_region_destroy(s->region);
+	r = set_up(s, url);
+	free(url);
+	return r;
 }
 
 static void print_json(json_t *object)
@@ -203,23 +228,37 @@ static void print_counters(const struct service *s, const uint64_t counters[COUN
 	putchar('\n');
 }
 
-static int run(struct service *s)
+static int serve_until_ended(struct service *s, uint64_t totals[COUNTERS])
 {
-	const struct sigaction action = { .sa_handler = on_signal };
 	const struct serve_options *options = s->options;
 	uint64_t counters[COUNTERS] = { 0 };
 	int r;
-
-	running = &s->server;
-	sigaction(SIGINT, &action, NULL);
-	sigaction(SIGTERM, &action, NULL);
-	print_ready(s);
 
 	mask_signals(SIG_UNBLOCK);
 	r = s->gpu ? gpu_serve(s->gpu, counters)
 		   : cpu_serve(s->server, options->blocks ? options->blocks : 1, options->busy_poll,
 			       counters);
 	mask_signals(SIG_BLOCK);
+	for (unsigned i = 0; i < COUNTERS; i++)
+		totals[i] += counters[i];
+	return r == -ENETRESET && stopping ? -ECANCELED : r;
+}
+
+static int run(struct service *s)
+{
+	const struct sigaction action = { .sa_handler = on_signal };
+	uint64_t counters[COUNTERS] = { 0 };
+	int r;
+
+	running = &s->server;
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	add_why(s, s->info.why);
+	print_ready(s);
+
+	do
+		r = serve_until_ended(s, counters);
+	while (r == -ENETRESET && (r = start_over(s)) == 0);
 
 	print_counters(s, counters);
 	return r == -ECANCELED ? 0 : r;
@@ -235,11 +274,7 @@ int serve(const struct serve_options *options)
 	if (r == 0)
 		r = library(gpudx_connect("gpudx-matmul", &s.tenant));
 	if (r == 0)
-		r = open_queues(&s);
-	if (r == 0)
-		r = make_table(&s);
-	if (r == 0 && s.gpu)
-		r = gpu_prepare(s.gpu, &s.server);
+		r = set_up(&s, options->url);
 	if (r == 0)
 		r = run(&s);
 	gpudx_disconnect(s.tenant);

@@ -281,6 +281,8 @@ int gpu_mover_new(const struct gpu *gpu, struct gpu_mover **ret, struct error *e
 	int r = kernel_find(gpu, frames_kernels, "frames_survey", &m.survey, error);
 
 	if (r == 0)
+		r = kernel_find(gpu, frames_kernels, "frames_sight", &m.sight, error);
+	if (r == 0)
 		r = kernel_find(gpu, frames_kernels, "frames_plan", &m.plan, error);
 	if (r == 0)
 		r = kernel_find(gpu, frames_kernels, "frames_move", &m.move, error);

@@ -30,7 +30,7 @@ struct job {
 struct gpu_mover {
 	struct mover mover;
 	struct gpu gpu;
-	struct cuda_function *survey, *plan, *move;
+	struct cuda_function *survey, *sight, *plan, *move;
 	struct error error; /* the first failure; from then on moves are dropped */
 	bool from_host;     /* the payloads cross PCIe */
 

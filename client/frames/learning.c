@@ -51,7 +51,7 @@ int learning_step(struct gpudx_stream *stream, uint64_t now)
 	for (struct source *s = stream->sources; s < stream->sources + stream->count; s++) {
 		while (s->taken < s->claimed && s->held.count < l->wanted &&
 		       !has_its_share(stream, s)) {
-			r = source_hold(s, stream->gpu, &stream->failure);
+			r = source_hold(stream, s, &stream->failure);
 			if (r < 0)
 				return r;
 			any = true;

@@ -35,14 +35,16 @@ static struct pause take_singly(struct gpudx_stream *stream, struct source *s, u
 
 	for (; count && !has_done_enough(stream); count--) {
 		bool just_learned = s->held.count && s->held.next == 0;
+		unsigned flags =
+			(patient ? TAKE_PATIENTLY : 0) | (just_learned ? TAKE_AS_LEARNED : 0);
+		enum outcome outcome = UNSEEN;
 		struct arrival arrival;
-		enum outcome outcome;
 
-		if (!source_peek(s, stream->gpu, &arrival))
-			break;
-		outcome = assembler_take(a, &arrival,
-					 (patient ? TAKE_PATIENTLY : 0) |
-						 (just_learned ? TAKE_AS_LEARNED : 0));
+		for (bool whole = false; outcome == UNSEEN; whole = true) {
+			if (!source_peek(stream, s, whole, &arrival))
+				return (struct pause){ .why = STOPS_ALL };
+			outcome = assembler_take(a, &arrival, flags);
+		}
 		if (outcome == EARLY || outcome == STRAY)
 			return (struct pause){ WAITS, outcome == STRAY, a->waiting_step,
 					       arrival.time_ns };
@@ -223,9 +225,9 @@ int pump(struct gpudx_stream *stream, uint64_t now)
 	if (gpu) {
 		gpu_mover_poll(gpu);
 		stream->failure = gpu->error;
-		if (gpu->error.code)
-			return -gpu->error.code;
 	}
+	if (stream->failure.code)
+		return -stream->failure.code;
 	for (unsigned i = 0; i < stream->count; i++)
 		source_release(&stream->sources[i], stream->assembler.mover);
 	return r || stream->assembler.mover->done != done;

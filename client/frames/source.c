@@ -1,9 +1,7 @@
-#include "client/frames/source.h"
-
 #include <string.h>
 
-#define VIEW_BYTES (4 * MiB)
-#define MIN_VIEW 256 /* packets */
+#include "client/frames/stream.h"
+
 #define MAX_FED_PACKET VIEW_BYTES
 #define PREFETCH_AHEAD 8 /* packets */
 
@@ -19,7 +17,13 @@ int source_open(struct source *s, struct gpudx_queue *q, struct gpu_mover *gpu, 
 
 	if (!q || q->ring.stride || q->rma)
 		return fail(error, EINVAL, "a stream takes rx queues");
-	if (gpu) {
+	if (!q->ring.data) {
+		r = view_open(&s->view, &q->gpu.gpu, error);
+		if (r < 0)
+			return r;
+		s->in_gpu_memory = q->gpu.descriptor.data;
+	}
+	if (gpu && (q->ring.data || q->gpu.gpu.context == gpu->gpu.context)) {
 		r = queue_pin(q, &gpu->gpu, error);
 		if (r < 0)
 			return r;
@@ -47,24 +51,7 @@ void source_close(struct source *s)
 	s->held.next = s->held.count;
 	source_trim_held(s);
 	free(s->held.packets);
-	track_close(&s->view.track);
-	if (s->view.data)
-		cuda.cuMemFreeHost(s->view.data);
-}
-
-static int open_view(struct source *s, struct error *error)
-{
-	void *data = NULL;
-	int r;
-
-	if (s->view.data)
-		return 0;
-	track_close(&s->view.track);
-	r = track_open(&s->view.track, error);
-	if (r == 0)
-		r = CUDA_CALL(error, cuMemHostAlloc, &data, VIEW_BYTES, 0);
-	s->view.data = data;
-	return r;
+	view_close(&s->view);
 }
 
 int source_feed(struct source *s, struct gpu_mover *gpu, struct packets packets, uint64_t count,
@@ -75,12 +62,13 @@ int source_feed(struct source *s, struct gpu_mover *gpu, struct packets packets,
 
 	if (r == 0 && packets.size > MAX_FED_PACKET)
 		r = fail(error, EINVAL, "a packet is at most 4 MiB");
-	if (r == 0 && facts.is_on_gpu)
-		r = open_view(s, error);
+	if (r == 0 && gpu && facts.is_on_gpu)
+		r = view_open(&s->view, &gpu->gpu, error);
 	if (r < 0)
 		return r;
 	s->on_host = s->on_gpu = packets;
 	s->on_gpu.data = facts.for_kernels;
+	s->in_gpu_memory = facts.is_on_gpu ? facts.for_kernels : NULL;
 	if (facts.is_on_gpu)
 		s->on_host.data = NULL;
 	if (gpu)
@@ -149,59 +137,40 @@ struct packets source_range(const struct source *s, uint64_t first, uint32_t cou
 	return range;
 }
 
-/* Views grow while they follow one another, since one costs a round trip whatever its size. */
-static bool fetch_view(struct source *s, struct gpu_mover *gpu)
-{
-	const struct packets *p = &s->on_gpu;
-	uint64_t count = s->taken == s->view.to ? 2 * (s->view.to - s->view.from) : 0;
-	struct track *track = &s->view.track;
-
-	count = MIN(MAX(count, MAX(gpu->group, MIN_VIEW)), s->claimed - s->taken);
-	count = MIN(count, (VIEW_BYTES - p->size) / p->stride + 1);
-	if (!gpu->error.code &&
-	    CUDA_CALL(&gpu->error, cuMemcpyDtoHAsync, s->view.data,
-		      (uintptr_t)source_range(s, s->taken, 0).data,
-		      (count - 1) * p->stride + p->size, track->stream) == 0 &&
-	    CUDA_CALL(&gpu->error, cuEventRecord, track->finished, track->stream) == 0)
-		track_wait(gpu, track);
-	s->view.from = s->taken;
-	s->view.to = s->taken + count;
-	return !gpu->error.code;
-}
-
-static uint64_t offset_of(const struct source *s, uint64_t number)
+uint64_t source_offset(const struct source *s, uint64_t number)
 {
 	return s->queue ? (uint32_t)word_of(s, number) : (number - s->base) * s->on_host.stride;
 }
 
-static bool peek_claimed(struct source *s, struct gpu_mover *gpu, struct arrival *ret)
+uint32_t source_size(const struct source *s, uint64_t number)
 {
-	uint64_t offset = offset_of(s, s->taken);
+	return s->queue ? gpudx_word_size(word_of(s, number)) : s->on_host.size;
+}
 
-	ret->size = s->queue ? gpudx_word_size(word_of(s, s->taken)) : s->on_host.size;
-	ret->time_ns = source_arrival(s, s->taken);
-	ret->packet.lasting = s->on_gpu.data ? s->on_gpu.data + offset : NULL;
-	if (s->on_host.data) {
-		ret->packet.host = s->on_host.data + offset;
-		if (s->taken + PREFETCH_AHEAD < s->claimed)
-			__builtin_prefetch(s->on_host.data +
-					   offset_of(s, s->taken + PREFETCH_AHEAD));
-		return true;
-	}
-	if (s->taken >= s->view.to && !fetch_view(s, gpu))
-		return false;
-	ret->packet.host = s->view.data + (s->taken - s->view.from) * s->on_gpu.stride;
+static bool peek_claimed(struct gpudx_stream *stream, struct source *s, bool whole,
+			 struct arrival *ret)
+{
+	uint64_t offset = source_offset(s, s->taken);
+
+	*ret = (struct arrival){ .packet.lasting = s->on_gpu.data ? s->on_gpu.data + offset : NULL,
+				 .size = source_size(s, s->taken),
+				 .time_ns = source_arrival(s, s->taken) };
+	if (!s->on_host.data)
+		return view_peek(stream, s, whole, ret);
+	ret->packet.host = s->on_host.data + offset;
+	if (s->taken + PREFETCH_AHEAD < s->claimed)
+		__builtin_prefetch(s->on_host.data + source_offset(s, s->taken + PREFETCH_AHEAD));
 	return true;
 }
 
-bool source_peek(struct source *s, struct gpu_mover *gpu, struct arrival *ret)
+bool source_peek(struct gpudx_stream *stream, struct source *s, bool whole, struct arrival *ret)
 {
 	const struct held *held;
 
 	if (s->held.next == s->held.count)
-		return peek_claimed(s, gpu, ret);
+		return peek_claimed(stream, s, whole, ret);
 	held = &s->held.packets[s->held.next];
-	*ret = (struct arrival){ { held->data, NULL }, held->size, held->time_ns };
+	*ret = (struct arrival){ { held->data, NULL }, held->size, held->time_ns, NULL };
 	return true;
 }
 
@@ -232,7 +201,7 @@ void source_release(struct source *s, const struct mover *mover)
 	memmove(s->loans, s->loans + over, s->loan_count * sizeof(*s->loans));
 }
 
-int source_hold(struct source *s, struct gpu_mover *gpu, struct error *error)
+int source_hold(struct gpudx_stream *stream, struct source *s, struct error *error)
 {
 	struct arrival arrival;
 	uint8_t *copy;
@@ -246,8 +215,8 @@ int source_hold(struct source *s, struct gpu_mover *gpu, struct error *error)
 		s->held.packets = packets;
 		s->held.room = room;
 	}
-	if (!peek_claimed(s, gpu, &arrival)) {
-		*error = gpu->error;
+	if (!peek_claimed(stream, s, true, &arrival)) {
+		*error = *stream_error(stream);
 		return error_result(error);
 	}
 	copy = malloc(MAX(arrival.size, 1));

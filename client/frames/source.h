@@ -2,8 +2,7 @@
 #pragma once
 
 #include "client/client.h"
-#include "client/frames/gpu_mover.h"
-#include "dataplane/frames/assembler.h"
+#include "client/frames/view.h"
 
 #define SOURCE_LOANS 8
 
@@ -21,12 +20,9 @@ struct source {
 	 * NULL. */
 	uint64_t base;
 	struct packets on_host, on_gpu;
-	/* If the CPU can't: a copy of packets [from, to). */
-	struct {
-		uint8_t *data;
-		uint64_t from, to;
-		struct track track;
-	} view;
+	/* If the CPU can't: where they lie, even if that is not on the stream's GPU. */
+	const uint8_t *in_gpu_memory;
+	struct view view;
 
 	/* The packets before `end` may go back once the mover has done `ticket`. */
 	struct {
@@ -63,14 +59,21 @@ static inline uint64_t source_waiting(const struct source *s)
 /* Whether it would soon drop packets if none were taken. */
 bool source_is_filling(const struct source *s);
 
-/* The next packet, of which there is one. Returns false if the GPU has failed. */
-bool source_peek(struct source *s, struct gpu_mover *gpu, struct arrival *ret);
+/*
+ * The next packet, of which there is one. Unless it is to be `whole`, it may lack `packet.host`.
+ * Returns false if the GPU has failed.
+ */
+bool source_peek(struct gpudx_stream *stream, struct source *s, bool whole, struct arrival *ret);
 
 /* Passes the packet that source_peek() gave. */
 void source_skip(struct source *s, const struct arrival *arrival);
 
 /* `count` packets from number `first` on, for a kernel. */
 struct packets source_range(const struct source *s, uint64_t first, uint32_t count);
+
+/* Of a claimed packet. The offset counts from the ring's data, or from packet `base`. */
+uint64_t source_offset(const struct source *s, uint64_t number);
+uint32_t source_size(const struct source *s, uint64_t number);
 
 /* When a claimed packet arrived, or 0. */
 uint64_t source_arrival(const struct source *s, uint64_t number);
@@ -79,7 +82,7 @@ uint64_t source_arrival(const struct source *s, uint64_t number);
 void source_release(struct source *s, const struct mover *mover);
 
 /* Copies the next packet that is not held yet. */
-int source_hold(struct source *s, struct gpu_mover *gpu, struct error *error);
+int source_hold(struct gpudx_stream *stream, struct source *s, struct error *error);
 
 /* Forgets the held packets that have been passed. */
 void source_trim_held(struct source *s);

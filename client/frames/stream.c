@@ -34,6 +34,7 @@ static int make_mover(uint32_t memory, struct gpu_mover **on_gpu, struct mover *
 static int open_sources(struct gpudx_stream *stream, struct gpudx_queue *const *queues,
 			unsigned count)
 {
+	bool from_host = false;
 	int r = 0;
 
 	for (unsigned i = 0; i < count && r == 0; i++) {
@@ -42,7 +43,10 @@ static int open_sources(struct gpudx_stream *stream, struct gpudx_queue *const *
 				return fail(last_error(), EINVAL,
 					    "a stream takes a queue only once");
 		r = source_open(&stream->sources[i], queues[i], stream->gpu, last_error());
+		from_host |= stream->sources[i].on_host.data || !stream->sources[i].on_gpu.data;
 	}
+	if (stream->gpu)
+		stream->gpu->from_host = from_host;
 	return r;
 }
 

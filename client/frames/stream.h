@@ -47,12 +47,22 @@ struct gpudx_stream {
 	struct source sources[];
 };
 
+/* Where a failure of the GPU goes. */
+static inline struct error *stream_error(struct gpudx_stream *stream)
+{
+	return stream->gpu ? &stream->gpu->error : &stream->failure;
+}
+
 /* Holds packets and tries to learn from them. Returns whether anything happened, or an error. */
 int learning_step(struct gpudx_stream *stream, uint64_t now);
 void learning_begin(struct gpudx_stream *stream);
 
 /* Takes what packets it can. Returns whether anything happened, or an error. */
 int pump(struct gpudx_stream *stream, uint64_t now);
+
+/* The stream's parser, for a kernel. The first call uploads its channels, on `cuda_stream`. */
+int surveys_parser(struct gpudx_stream *stream, struct cuda_stream *cuda_stream,
+		   struct parser *ret);
 
 /* Starts surveys of a source's packets, if there are enough of them to be worth it. */
 void surveys_start(struct gpudx_stream *stream, struct source *source);

@@ -24,23 +24,35 @@ static int open_survey(struct survey *survey, const struct gpu_mover *gpu, struc
 
 static int open_all(struct gpudx_stream *stream)
 {
-	const struct geometry *geometry = &stream->assembler.geometry;
-	struct surveys *surveys = &stream->surveys;
-	struct error *error = &stream->gpu->error;
-	size_t size = geometry->channels * sizeof(uint32_t);
-	uint64_t ids = 0;
 	int r = 0;
 
-	surveys->is_open = true;
+	stream->surveys.is_open = true;
 	for (int i = 0; i < SURVEYS && r == 0; i++)
-		r = open_survey(&surveys->all[i], stream->gpu, error);
-	if (r == 0)
-		r = CUDA_CALL(error, cuMemAlloc, &ids, size);
-	surveys->channel_ids = (uint32_t *)(uintptr_t)ids;
+		r = open_survey(&stream->surveys.all[i], stream->gpu, &stream->gpu->error);
+	return r;
+}
+
+static int upload_ids(struct gpudx_stream *stream, struct cuda_stream *cuda_stream)
+{
+	struct error *error = &stream->gpu->error;
+	size_t size = stream->assembler.geometry.channels * sizeof(uint32_t);
+	uint64_t ids = 0;
+	int r = CUDA_CALL(error, cuMemAlloc, &ids, size);
+
+	stream->surveys.channel_ids = (uint32_t *)(uintptr_t)ids;
 	if (r == 0)
 		r = CUDA_CALL(error, cuMemcpyHtoDAsync, ids, stream->assembler.pool->channel_ids,
-			      size, surveys->all[0].track.stream);
-	return r < 0 ? r : CUDA_CALL(error, cuStreamSynchronize, surveys->all[0].track.stream);
+			      size, cuda_stream);
+	return r < 0 ? r : CUDA_CALL(error, cuStreamSynchronize, cuda_stream);
+}
+
+int surveys_parser(struct gpudx_stream *stream, struct cuda_stream *cuda_stream, struct parser *ret)
+{
+	int r = stream->surveys.channel_ids ? 0 : upload_ids(stream, cuda_stream);
+
+	*ret = *stream->assembler.parser;
+	ret->geometry.channel_ids = stream->surveys.channel_ids;
+	return r;
 }
 
 void surveys_close(struct surveys *surveys)
@@ -75,14 +87,15 @@ static void launch(struct gpudx_stream *stream, struct survey *survey)
 {
 	struct gpu_mover *gpu = stream->gpu;
 	uint32_t count = (uint32_t)(survey->end - survey->first);
-	struct survey_args args = { *stream->assembler.parser, gpu->grid,
-				    source_range(survey->source, survey->first, count),
-				    survey->groups, survey->parcels };
+	struct survey_args args = { .grid = gpu->grid,
+				    .packets = source_range(survey->source, survey->first, count),
+				    .groups = survey->groups,
+				    .parcels = survey->parcels };
 
-	args.parser.geometry.channel_ids = stream->surveys.channel_ids;
 	survey->parser_changes = stream->assembler.parser_changes;
 	survey->running = true;
-	if (kernel_launch_first(gpu->survey, howmany(count, gpu->group), gpu->group,
+	if (surveys_parser(stream, survey->track.stream, &args.parser) == 0 &&
+	    kernel_launch_first(gpu->survey, howmany(count, gpu->group), gpu->group,
 				survey->track.stream, &args, &gpu->error) == 0)
 		CUDA_CALL(&gpu->error, cuEventRecord, survey->track.finished, survey->track.stream);
 }
@@ -173,7 +186,8 @@ enum surveyed surveys_take(struct gpudx_stream *stream, struct source *source, b
 		*until = MIN(*until, s->first);
 	}
 	/* Fetching them for the CPU would take far longer than a survey's turn. */
-	if (!source->on_host.data && *until == source->claimed && suits_groups(&stream->assembler))
+	if (!source->on_host.data && source->on_gpu.data && *until == source->claimed &&
+	    suits_groups(&stream->assembler))
 		return SURVEY_RUNNING;
 	return SURVEY_NONE;
 }

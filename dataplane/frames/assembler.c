@@ -181,13 +181,17 @@ static void look_closer(struct assembler *a, uint32_t size, struct piece *piece)
 
 enum outcome assembler_take(struct assembler *a, const struct arrival *arrival, unsigned flags)
 {
-	struct piece piece = { format_parse(a->parser, arrival->packet.host, arrival->size),
+	struct piece piece = { arrival->sighting ? *arrival->sighting
+						 : format_parse(a->parser, arrival->packet.host,
+								arrival->size),
 			       arrival->packet, 1 };
 	struct sighting *s = &piece.sighting;
 	enum outcome outcome;
 
 	if (!assembler_ready(a))
 		return NO_ROOM;
+	if (arrival->sighting && (s->verdict == VERDICT_SPECIAL || s->verdict == VERDICT_BLANK))
+		return UNSEEN;
 	if (s->verdict == VERDICT_SPECIAL) {
 		look_closer(a, arrival->size, &piece);
 		flags &= ~(unsigned)TAKE_PATIENTLY; /* the format must not see it twice */
@@ -204,7 +208,8 @@ enum outcome assembler_take(struct assembler *a, const struct arrival *arrival, 
 		count(&a->stats, s->verdict, piece.packets);
 		return TAKEN;
 	}
-	piece.payload.host += s->start;
+	if (piece.payload.host)
+		piece.payload.host += s->start;
 	if (piece.payload.lasting)
 		piece.payload.lasting += s->start;
 	outcome = timeline_take(&a->timeline, &piece, arrival->time_ns, flags & TAKE_PATIENTLY);

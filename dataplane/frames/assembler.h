@@ -8,6 +8,7 @@ struct arrival {
 	struct payload packet;
 	uint32_t size;
 	uint64_t time_ns;
+	const struct sighting *sighting; /* from a kernel, in place of `packet.host`; or NULL */
 };
 
 struct assembler {

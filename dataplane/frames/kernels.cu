@@ -136,6 +136,26 @@ GPUDX_KERNEL(frames_survey, survey_args, MAX_GROUP)
 		reinterpret_cast<uint32_t *>(&args.groups[blockIdx.x])[i] = words[i];
 }
 
+/* The sightings go to host memory, so a block writes its own as whole lines. */
+GPUDX_KERNEL(frames_sight, sight_args, SIGHT_THREADS)
+{
+	constexpr uint32_t words = sizeof(sighting) / sizeof(uint64_t);
+	__shared__ sighting found[SIGHT_THREADS];
+	uint32_t me = threadIdx.x, first = blockIdx.x * SIGHT_THREADS;
+	uint32_t count = min(args.packets.count - first, uint32_t{ SIGHT_THREADS });
+
+	if (me < count) {
+		packet p = packet_at(args.packets, first + me);
+
+		found[me] = format_parse(&args.parser, p.data, p.size);
+	}
+	__syncthreads();
+
+	for (uint32_t i = me; i < count * words; i += SIGHT_THREADS)
+		reinterpret_cast<uint64_t *>(args.sightings + first)[i] =
+			reinterpret_cast<const uint64_t *>(found)[i];
+}
+
 GPUDX_KERNEL(frames_plan, plan_args, MAX_GROUP)
 {
 	__shared__ plan mine;

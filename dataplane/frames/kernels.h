@@ -25,6 +25,15 @@ struct survey_args {
 	struct parcel *parcels;
 };
 
+#define SIGHT_THREADS 128
+
+/* A thread a packet. */
+struct sight_args {
+	struct parser parser;
+	struct packets packets;
+	struct sighting *sightings;
+};
+
 struct move {
 	uint8_t *to;
 	const uint8_t *from; /* NULL for zeros */

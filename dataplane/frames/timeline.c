@@ -274,6 +274,8 @@ enum outcome timeline_take(struct timeline *t, const struct piece *piece, uint64
 		return STRAY;
 	if (patient && window_would_evict(&t->window, step))
 		return EARLY;
+	if (stray && !piece->payload.host)
+		return UNSEEN;
 
 	if (stray && s->verdict == VERDICT_VOID && !t->count) {
 		/* It says too little to begin a run, or to end the silence before one. */

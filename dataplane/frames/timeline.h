@@ -45,6 +45,7 @@ enum outcome {
 	EARLY,   /* taking it would close a frame that has holes */
 	STRAY,   /* it is from outside the window */
 	RELEARN,
+	UNSEEN, /* the CPU needs its bytes, and has none */
 };
 
 /* Picks step 0 from a stream's first packets. Returns how many steps they cover. */

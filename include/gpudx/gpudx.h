@@ -121,7 +121,7 @@ struct gpudx_queue_info {
 	struct gpudx_address local;
 	const char *url;      /* numeric, with the port that was picked */
 	const char *driver;   /* "socket" or "file" */
-	const char *data;     /* "staged" or "direct" */
+	const char *data;     /* "staged", or "direct": the device itself reaches `memory` */
 	const char *doorbell; /* "cpu" */
 	const char *why;      /* why no better path was taken, or "" */
 };

@@ -18,11 +18,14 @@ static struct wire wire;
 
 static struct path open_path(void)
 {
-	struct path path = { open_rx(ANY_PORT, OPTIONS(.slots = 4096)), udp_open("127.0.0.1"), 0 };
+	uint32_t memory = daemon_is_direct() ? GPUDX_MEMORY_GPU : GPUDX_MEMORY_HOST;
+	struct path path = { open_rx(ANY_PORT, OPTIONS(.memory = memory, .slots = 4096)),
+			     udp_open("127.0.0.1"), 0 };
 	struct sockaddr_in to = {
 		AF_INET, htons(info_of(path.rx).local.port), { htonl(INADDR_LOOPBACK) }, { 0 }
 	};
 
+	assert_string_equal(info_of(path.rx).data, daemon_is_direct() ? "direct" : "staged");
 	assert_errno_ok(connect(path.fd, (struct sockaddr *)&to, sizeof(to)));
 	return path;
 }

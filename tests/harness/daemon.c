@@ -44,11 +44,17 @@ const char *beside_program(const char *path)
 	return result;
 }
 
+bool daemon_is_direct(void)
+{
+	return getenv("GPUDX_MODEL_DMA");
+}
+
 static void start(unsigned workers, void (*prepare)(void))
 {
 	char program[PATH_MAX], count[16];
 
-	snprintf(program, sizeof(program), "%s", beside_program("../../bin/gpudxd"));
+	snprintf(program, sizeof(program), "%s",
+		 beside_program(daemon_is_direct() ? "dma/gpudxd" : "../../bin/gpudxd"));
 	snprintf(count, sizeof(count), "%u", workers);
 	if (access(program, X_OK) < 0)
 		failf("no %s: run the installed copy of this program", program);

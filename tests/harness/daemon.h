@@ -19,6 +19,9 @@ int daemon_teardown(void **state);
 #define run_tests_matching(argv, tests, setup)                                                     \
 	(cmocka_set_test_filter((argv)[1]), cmocka_run_group_tests(tests, setup, NULL))
 
+/* Whether GPUDX_MODEL_DMA is set: the daemon is then that of tests/models/dma. */
+bool daemon_is_direct(void);
+
 /* Replaces the daemon and `tenant`. `prepare` may be NULL; it runs in the child, before exec. */
 void daemon_restart(unsigned workers, void (*prepare)(void));
 

@@ -31,6 +31,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from conftest import daemon_program
 
 DEADLINE_S = 20
 MAX_MESSAGE, MAX_FDS = 4096, 768
@@ -72,7 +73,7 @@ class Supervisor:
     ):
         self.socket = folder / "gpudxd.sock"
         self.env = {**os.environ, **(env or {}), "GPUDX_SOCKET": str(self.socket)}
-        program = Path(os.environ["GPUDX_PREFIX"]) / "bin/gpudxd"
+        program = daemon_program(self.env)
         self.command = [str(word) for word in (program, "--socket", self.socket, *args)]
         self.log_path = folder / "log"
         self.store_max, self.watchdog_s, self.close_delay_s = store_max, watchdog_s, close_delay_s

@@ -67,6 +67,7 @@ int main(int argc, char **argv)
 	struct gpudx_stream_options options = { .size = sizeof(options),
 						.memory = MEMORY,
 						.convert = GPUDX_SAMPLE_F32 };
+	struct gpudx_queue_options queue = { .size = sizeof(queue), .memory = MEMORY };
 	struct gpudx_queue_info info = { .size = sizeof(info) };
 	struct gpudx_stream_stats stats = { .size = sizeof(stats) };
 	long average = argc == 5 ? strtol(argv[4], NULL, 10) : 1;
@@ -78,8 +79,8 @@ int main(int argc, char **argv)
 		errx(2, "usage: URL FORMAT PICTURE.png [SPECTRA_A_ROW]");
 	options.format = argv[2];
 	if ((strncmp(argv[1], "file:", 5) != 0 && gpudx_connect(NULL, &tenant) < 0) ||
-	    gpudx_rx_open(tenant, argv[1], NULL, &rx) < 0 || gpudx_queue_get_info(rx, &info) < 0 ||
-	    gpudx_stream_open(&rx, 1, &options, &stream) < 0)
+	    gpudx_rx_open(tenant, argv[1], &queue, &rx) < 0 ||
+	    gpudx_queue_get_info(rx, &info) < 0 || gpudx_stream_open(&rx, 1, &options, &stream) < 0)
 		errx(1, "%s", gpudx_last_error());
 	signal(SIGINT, stop);
 	warnx("reading %s", info.url);

@@ -455,7 +455,7 @@ TEST(open_queues_leave_the_gpu_free)
 	tx = open_tx(NULL, OPTIONS(.memory = GPUDX_MEMORY_AUTO, .from = rx));
 	assert_int_equal(info_of(rx).memory, GPUDX_MEMORY_GPU);
 	assert_int_equal(info_of(tx).memory, GPUDX_MEMORY_GPU);
-	assert_string_equal(info_of(rx).data, "staged");
+	assert_string_equal(info_of(rx).data, daemon_is_direct() ? "direct" : "staged");
 
 	alarm(PATIENCE / GPUDX_SECOND);
 	assert_cuda(cudaDeviceSynchronize());

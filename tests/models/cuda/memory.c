@@ -256,7 +256,8 @@ int cuMemMap(uint64_t address, size_t size, size_t offset, uint64_t handle, uint
 
 	REQUIRE(size == h->size && !offset && !flags && !find(MAPPING, address));
 	REQUIRE(mmap(at, size, PROT_NONE, MAP_SHARED | MAP_FIXED, h->fd, 0) == at);
-	add((struct object){ MAPPING, at, size, .fd = fcntl(h->fd, F_DUPFD_CLOEXEC, 0), .gpu = h->gpu });
+	add((struct object){ MAPPING, at, size, .fd = fcntl(h->fd, F_DUPFD_CLOEXEC, 0),
+			     .gpu = h->gpu });
 	return 0;
 }
 
