@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import re
 from ctypes import byref, c_uint64
 from pathlib import Path
@@ -62,6 +63,16 @@ class Device:
     def tenant(self):
         return self.stack.enter_context(tenants.Tenant())
 
+    def tenant_of(self, user):
+        """The daemon knows a user by who connected."""
+        for folder in self.daemon.socket.parents[:2]:
+            folder.chmod(0o711)
+        os.seteuid(user)
+        try:
+            return self.tenant()
+        finally:
+            os.seteuid(0)
+
     def rx(self, url, tenant=None):
         return Queue(lib().gpudx_rx_open, tenant or self.first, url, slots=256, ring_bytes=1 << 20)
 
@@ -79,13 +90,14 @@ class Device:
 
 @pytest.fixture(name="start_device", params=DRIVERS)
 def start_device_fixture(request, wire, start_daemon, tmp_path):
-    """start_device(rules). Tenants may use no other device, so nothing falls back unseen."""
+    """start_device(rules, env). Tenants may use no other device, so nothing falls back unseen."""
 
-    def start(rules=""):
+    def start(rules="", env=None):
         config = tmp_path / "gpudxd.conf"
         device = f"[device {DEVICE}]\ndriver = {request.param}\n{DRIVERS[request.param]}\n"
         config.write_text(f"{device}[user root]\ndevices = {DEVICE}\n{rules}\n")
-        return Device(request.param, start_daemon("--config", config, "--workers", 1), stack)
+        daemon = start_daemon("--config", config, "--workers", 1, env=env)
+        return Device(request.param, daemon, stack)
 
     with contextlib.ExitStack() as stack:
         yield start

@@ -16,3 +16,20 @@ executable(
   dependencies: [harness, dataplane],
   kwargs: test_install,
 )
+
+executable('nic-sorter', 'test_sorter.c', link_with: driver_kit, dependencies: harness, kwargs: test_install)
+
+# The sanitizers lose track of the model's fibers.
+if get_option('b_sanitize') == 'none' and add_languages('cpp', required: false, native: false)
+  executable(
+    'nic-echo',
+    'echo.c',
+    '../core/gpu/kernels_on_cpu.cpp',
+    '../models/simt/simt.cpp',
+    cpp_args: ['-fno-strict-aliasing', '-Wno-unknown-pragmas'],
+    include_directories: '../models/simt',
+    override_options: 'cpp_std=c++17',
+    dependencies: harness,
+    kwargs: test_install,
+  )
+endif

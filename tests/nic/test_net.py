@@ -149,12 +149,7 @@ def test_a_sum_of_zero_is_sent_as_ones(wire, sender):
 def test_a_route_through_a_vlan_is_tagged(wire, sender):
     for end, host in ((wire.far(), "10.0.7.2"), (net.veth.inside(wire.ends[0]), "10.0.7.1")):
         with end:
-            try:
-                net.add_vlan("tagged", 7)
-            except OSError as error:
-                if error.errno != errno.EOPNOTSUPP:
-                    raise
-                pytest.skip("this kernel has no 802.1Q")
+            net.add_vlan("tagged", 7)
             net.add_address(host, "tagged")
     far = wire.far_udp("10.0.7.2")
     frame = sender(ANY[4], 4000)(far.getsockname(), b"abc")

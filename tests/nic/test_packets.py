@@ -8,6 +8,7 @@ import random
 import re
 import signal
 import socket
+import struct
 import threading
 import time
 
@@ -29,6 +30,7 @@ from nic.wire import (  # noqa: F401
 )
 
 BURST = 16
+USERS = (60001, 60002)
 ON_WIRE = f"?iface={LINK}"
 
 
@@ -198,6 +200,43 @@ def test_no_tenant_can_read_anothers_packets(wire, device):
     assert refusal.value.errno == errno.EADDRINUSE
 
 
+@pytest.fixture(name="two_users")
+def two_users_fixture(start_device):
+    rules = f"devices = {DEVICE}\nfanout_ports = 5002\n"
+    device = start_device("".join(f"[user {user}]\n{rules}" for user in USERS))
+    return device, *map(device.tenant_of, USERS)
+
+
+def test_no_user_can_take_part_in_anothers_port(wire, two_users):
+    device, owner, other = two_users
+    far, secret = wire.far_udp(FAR[4]), random.Random(1).randbytes(16)
+    beside = device.rx(url(NEAR[4], 5001), other)
+    options = ["", "?share=on", "?fanout=on"]
+    for own in options:
+        rx = device.rx(url(NEAR[4], 5000, own), owner)
+        for asked in options:
+            wildcard = url("0.0.0.0", 5000, ON_WIRE + asked.replace("?", "&"))
+            for place in (url(NEAR[4], 5000, asked), wildcard):
+                with pytest.raises(OSError, match="in use"):
+                    device.rx(place, other)
+        far.sendto(secret, (NEAR[4], 5000))
+        far.sendto(b"beside", (NEAR[4], 5001))
+        assert (rx.recv(), beside.recv_from()[0]) == (secret, b"beside")
+        rx.close()
+    assert secret not in beside.memory().raw
+
+
+def test_users_take_a_stream_together_only_if_all_say_so(wire, two_users):
+    device, *users = two_users
+    private = device.rx(url(NEAR[4], 5002, "?fanout=on"), users[0])
+    with pytest.raises(OSError, match="in use"):
+        device.rx(url(NEAR[4], 5002, "?fanout=all"), users[1])
+    private.close()
+    takers = [device.rx(url(NEAR[4], 5002, "?fanout=all"), user) for user in users]
+    wire.far_udp(FAR[4]).sendto(b"for both", (NEAR[4], 5002))
+    assert [rx.recv() for rx in takers] == [b"for both"] * 2
+
+
 def test_a_slow_tenant_loses_only_its_own_packets(wire, device):
     slow, quick = (device.rx(url(NEAR[4], port), device.tenant()) for port in (5000, 5001))
     far = wire.far_udp(FAR[4])
@@ -274,6 +313,22 @@ def test_more_than_the_mtu_arrives_or_is_counted(wire, device, version):
         assert far.recv(2048) == large  # in fragments
     assert far.recv(2048) == b"next"
     assert device.drops(tx) == ({} if device.driver == "socket" else {"too_large": 1})
+
+
+@each_version
+def test_an_oversized_frame_arrives_whole_or_is_counted(wire, device, version):
+    rx, far = device.rx(url(NEAR[version], 5000)), wire.far_udp(FAR[version])
+    # The driver sized its buffers for the old MTU.
+    for end in (contextlib.nullcontext(), wire.far()):
+        with end:
+            net.change_link(net.IFLA_MTU, struct.pack("I", 3400))
+    large = random.Random(version).randbytes(3300)
+    for payload in (large, b"next"):
+        far.sendto(payload, (NEAR[version], 5000))
+    taken = list(iter(rx.recv, b"next"))
+    assert taken in ([], [large])
+    eventually(lambda: rx.stats().dropped == 1 - len(taken))
+    assert set(device.drops(rx)) <= {"too_large", "kernel"}
 
 
 def test_a_silent_neighbour_does_not_stop_the_queue(wire, device):

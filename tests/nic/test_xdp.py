@@ -14,6 +14,7 @@ import pytest
 from rma import veth
 from service.restart.tenants import eventually
 
+from nic import crafted
 from nic import wire as net
 from nic.device import DEVICE, Device
 from nic.wire import FAR, LINK, NEAR, url, wire_fixture  # noqa: F401
@@ -136,6 +137,24 @@ def test_several_hardware_queues_and_workers(wire, start):
         far.sendto(b"%d" % number, (NEAR[4], rx.port))
         tx.send_to(*rx.recv_from())
         assert far.recv(99) == b"%d" % number
+
+
+@pytest.mark.soak  # quick, but many hosts' kernels lack 802.1Q
+def test_a_vlan_is_a_device_of_its_own(wire, start_daemon, tmp_path):
+    with wire.far():
+        net.finish_checksums()
+    for end, host in ((wire.far(), "10.0.7.2"), (contextlib.nullcontext(), "10.0.7.1")):
+        with end:
+            net.add_vlan("tagged", 7)
+            net.add_address(host, "tagged")
+    far, config = wire.far_udp("10.0.7.2"), configure(tmp_path, "interface = tagged")
+    with contextlib.ExitStack() as stack:
+        device = Device("xdp", start_daemon("--config", config, "--workers", 1), stack)
+        rx = device.rx(url("10.0.7.1", 5000))
+        wire.far_tap().send(crafted.frame(wire.mac(), "10.0.7.2", "10.0.7.1", 5000, b"untagged"))
+        far.sendto(b"tagged", ("10.0.7.1", 5000))
+        device.tx(None, rx).send_to(*rx.recv_from())
+        assert (far.recv(99), device.report(rx)["driver"]) == (b"tagged", "xdp")
 
 
 def test_a_full_ring_is_counted_exactly(wire, start):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import socket
@@ -81,7 +82,12 @@ def add_vlan(name, tag):
     kind += attribute(veth.IFLA_INFO_DATA, attribute(1, struct.pack("H", tag)))
     body = veth.link_named(name, veth.IFF_UP) + attribute(veth.IFLA_LINKINFO, kind)
     parent = struct.pack("I", socket.if_nametoindex(LINK))
-    request(veth.RTM_NEWLINK, CREATE, body + attribute(IFLA_LINK, parent))
+    try:
+        request(veth.RTM_NEWLINK, CREATE, body + attribute(IFLA_LINK, parent))
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        pytest.skip("this kernel has no 802.1Q")
 
 
 def change_link(kind, value):

@@ -130,6 +130,7 @@ __device__ int echo(const job &j)
 					   request.size);
 			out.size = request.size;
 			out.peer = request.peer;
+			out.time_ns = j.count ? request.time_ns + j.count : 0;
 			gpudx::send<Scope>(j.tx, out, 1);
 		}
 		gpudx::release<Scope>(j.rx, in, n);

@@ -33,7 +33,7 @@ struct board {
 enum kernel {
 	GATHER,   /* receives into the records, until a wait fails */
 	SCATTER,  /* sends `count` records, with the size and peer in `held` */
-	ECHO,     /* answers each packet with itself, until a wait fails */
+	ECHO,     /* answers each packet with itself, `count` ns after it, until a wait fails */
 	HOARD_RX, /* receives without giving back, until a wait fails */
 	HOARD_TX, /* the same with reserving */
 	COPY,     /* block i copies `count` bytes, from alignment i / 16 to alignment i % 16 */

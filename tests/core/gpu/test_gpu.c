@@ -280,6 +280,25 @@ TEST(kernels_answer_each_peer)
 	}
 }
 
+TEST(kernels_time_their_answers)
+{
+	const uint32_t delay = 20 * GPUDX_MS;
+	int client = udp_open("127.0.0.1");
+
+	rx = open_rx(ANY_PORT, OPTIONS(ON_GPU, SMALL_RING));
+	tx = open_tx(NULL, OPTIONS(ON_GPU, .slots = 4, .from = rx));
+	launch((struct job){ ECHO, WARP, .blocks = 1, .count = delay, .timeout_ns = PATIENCE });
+	for (uint32_t i = 0; i < 5; i++) {
+		uint64_t asked = realtime_ns();
+
+		udp_send(client, info_of(rx).local, i, 64);
+		udp_expect(client, i, 64);
+		assert_true(realtime_ns() >= asked + delay);
+	}
+	gpudx_queue_stop(rx);
+	finish(-ECANCELED);
+}
+
 static void check_copies(enum scope scope, uint32_t size)
 {
 	size_t span = size + 2 * COPY_GUARD + 16;
@@ -535,6 +554,7 @@ int main(int argc, char **argv)
 		gpu_test(resident_kernels_send_each_packet_once),
 		gpu_test(too_large_a_send_is_dropped_and_counted),
 		gpu_test(kernels_answer_each_peer),
+		gpu_test(kernels_time_their_answers),
 		gpu_test(stopping_ends_every_wait),
 		gpu_test(eviction_ends_every_wait),
 		gpu_test(a_stopped_daemon_ends_every_wait),
