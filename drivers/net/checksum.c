@@ -1,5 +1,7 @@
 #include "drivers/net/checksum.h"
 
+#include <endian.h>
+
 typedef uint64_t lanes __attribute__((vector_size(16)));
 
 uint64_t checksum_bytes(const void *data, size_t size)
@@ -8,7 +10,6 @@ uint64_t checksum_bytes(const void *data, size_t size)
 	lanes whole = { 0 }, high = { 0 };
 	uint64_t sum;
 	uint16_t half;
-	uint8_t last[2] = { 0 };
 
 	/* `whole` may wrap, but less its upper words it is the sum of the lower, which does not. */
 #pragma GCC unroll 4
@@ -21,12 +22,11 @@ uint64_t checksum_bytes(const void *data, size_t size)
 	}
 	whole += high - (high << 32);
 	sum = whole[0] + whole[1];
-	for (; size >= 2; p += 2, size -= 2) {
+	for (; size >= 4; p += 4, size -= 4)
+		sum += checksum_words(p, 4);
+	if (size & 2) {
 		memcpy(&half, p, 2);
 		sum += half;
 	}
-	if (size)
-		last[0] = *p;
-	memcpy(&half, last, 2);
-	return sum + half;
+	return size & 1 ? sum + le16toh(p[size - 1]) : sum;
 }

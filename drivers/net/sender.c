@@ -66,55 +66,62 @@ static uint32_t repeat(const struct ring *ring, struct departure *d, uint32_t ma
 	return count;
 }
 
+/* Fills in `d` and returns true, or gives the cause for which not: DROP_NONE if it must wait. */
+static bool route(struct sender *s, struct tx_entry *e, bool is_first, struct departure *d,
+		  enum drop_cause *cause)
+{
+	const struct hop *hop;
+
+	*cause = judge(s, e);
+	if (*cause != DROP_NONE)
+		return false;
+	/* Asking could replace a hop that the list points to. */
+	hop = is_first ? hops_find(s->hops, &e->peer) : hops_known(s->hops, &e->peer);
+	if (!hop)
+		return false;
+	*cause = judge_path(s, hop, e->size);
+	*d = (struct departure){ .envelope = &hop->envelope,
+				 .data = e->data,
+				 .time_ns = e->time_ns,
+				 .size = e->size,
+				 .port = (uint16_t)e->peer.port };
+	return *cause == DROP_NONE;
+}
+
 /* A drop is counted only ahead of the list, so that listing again never counts it twice. */
 uint32_t sender_gather(struct sender *s, struct departure *list, uint32_t max)
 {
 	struct ring *ring = &s->channel->ring;
-	uint64_t position = s->next, end;
+	uint64_t first = s->next, position = first;
 	uint32_t count = 0;
+	struct tx_entry e;
+	int r;
 
 	max = MIN(max, s->channel->budget);
-	end = position + max + MAX_SKIPPED;
-	s->result = POLL_IDLE;
-	for (; position < end; position++) {
-		const struct hop *hop = NULL;
+	for (; (r = ring_tx_peek(ring, position, &e)) > 0 && count < max &&
+	       position - first < max + MAX_SKIPPED;
+	     position++) {
 		enum drop_cause cause;
-		struct tx_entry e;
-		int r = ring_tx_peek(ring, position, &e);
 
-		if (r < 0 && !count)
-			s->result = r;
-		if (r <= 0)
-			break;
-		s->result = s->result == POLL_BUSY ? POLL_BUSY : POLL_BLOCKED;
-		if (count == max)
-			break;
-		cause = e.kind == GPUDX_TX_UNUSED ? DROP_NONE : judge(s, &e);
-		if (cause == DROP_NONE && e.kind != GPUDX_TX_UNUSED) {
-			/* Asking could replace a hop that the list points to. */
-			hop = (count ? hops_known : hops_find)(s->hops, &e.peer);
-			if (!hop)
-				break;
-			cause = judge_path(s, hop, e.size);
-		}
-		if (hop && cause == DROP_NONE) {
-			struct departure *d = &list[count++];
-			uint32_t alike;
-
-			*d = (struct departure){ &hop->envelope, e.data, position,
-						 e.time_ns,      e.size, (uint16_t)e.peer.port };
-			alike = e.kind == GPUDX_TX_DEFAULT ? repeat(ring, d, max - count) : 0;
-			count += alike;
-			position += alike;
-		} else if (!count) {
-			if (cause != DROP_NONE)
-				counter_add(&ring->counters.drops[cause], 1);
-			s->next = position + 1;
-			s->result = POLL_BUSY;
-		} else if (cause != DROP_NONE) {
+		if (e.kind == GPUDX_TX_UNUSED) {
+			s->next += !count;
+		} else if (route(s, &e, !count, &list[count], &cause)) {
+			list[count++].position = position;
+			if (e.kind == GPUDX_TX_DEFAULT)
+				count += repeat(ring, &list[count - 1], max - count);
+			position = list[count - 1].position;
+		} else if (cause != DROP_NONE && !count) {
+			counter_add(&ring->counters.drops[cause], 1);
+			s->next++;
+		} else {
 			break;
 		}
 	}
+	/* What came before a broken slot is still sent. */
+	if (s->next != first)
+		s->result = POLL_BUSY;
+	else
+		s->result = count || r > 0 ? POLL_BLOCKED : r < 0 ? r : POLL_IDLE;
 	return count;
 }
 

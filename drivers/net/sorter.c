@@ -229,14 +229,17 @@ static inline uint32_t load32(const uint8_t *bytes)
 	return word;
 }
 
-static bool is_intact_v4(const struct sorter *sorter, const struct nic_frame *frame)
+/* The addresses lie just before the UDP header, so one pass takes in nearly all that is summed. */
+static inline bool is_intact_v4(const uint8_t *ip, bool unfinished)
 {
-	struct datagram d;
+	const uint8_t *udp = ip + IPV4_BYTES;
+	uint16_t length = load_be16(udp + 4);
+	uint64_t rest = (uint64_t)htobe16(IPPROTO_UDP) + htobe16(length);
 
-	datagram_read_v4(frame->data + ETHERNET_BYTES + 12, &d.from);
-	datagram_read_v4(frame->data + ETHERNET_BYTES + 16, &d.to);
-	datagram_read_udp(frame->data, ETHERNET_BYTES + IPV4_BYTES, &d);
-	return datagram_is_intact(&d, frame->data + d.offset, sorter->is_virtual);
+	if (unfinished &&
+	    be16toh(checksum_fold(rest + checksum_words(ip + 12, 8))) == load_be16(udp + 6))
+		return true;
+	return checksum_fold(rest + checksum_bytes(ip + 12, 8U + length)) == 0xffff;
 }
 
 /* Whether the frame is a whole, sound datagram to this IPv4 address and port. */
@@ -249,7 +252,7 @@ static inline bool is_usual(const struct sorter *sorter, const struct nic_frame 
 	       !frame->missing && load_be16(ip - 2) == ETHER_TYPE_IPV4 &&
 	       load32(ip + 16) == address && load_be16(udp + 2) == port &&
 	       datagram_is_plain_v4(ip, frame->size - ETHERNET_BYTES) &&
-	       (frame->is_verified || !load_be16(udp + 6) || is_intact_v4(sorter, frame));
+	       (frame->is_verified || !load_be16(udp + 6) || is_intact_v4(ip, sorter->is_virtual));
 }
 
 /*

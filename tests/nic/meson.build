@@ -18,6 +18,14 @@ executable(
 )
 
 executable('nic-sorter', 'test_sorter.c', link_with: driver_kit, dependencies: harness, kwargs: test_install)
+executable(
+  'nic-sender',
+  'test_sender.c',
+  '../../drivers/net/sender.c',
+  link_with: driver_kit,
+  dependencies: harness,
+  kwargs: test_install,
+)
 
 # The sanitizers lose track of the model's fibers.
 if get_option('b_sanitize') == 'none' and add_languages('cpp', required: false, native: false)

@@ -1,7 +1,6 @@
 """drivers/net against the RFCs, and against the frames that the kernel makes."""
 
 import ctypes
-import errno
 import random
 import socket
 import struct
