@@ -2,6 +2,7 @@ executable(
   'gpudxctl',
   'devices.c',
   'doctor/doctor.c',
+  'doctor/dpdk.c',
   'doctor/files.c',
   'doctor/host.c',
   'doctor/links.c',

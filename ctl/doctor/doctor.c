@@ -73,6 +73,7 @@ static int examine(const struct invocation *call, struct error *error)
 	check_links(&d, &pci);
 	check_peers(&d, &pci);
 	check_rdma(&d);
+	check_dpdk(&d);
 	check_xdp(&d);
 	check_host(&d, &pci);
 	free(pci.cards);

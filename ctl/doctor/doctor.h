@@ -42,5 +42,7 @@ void check_nvidia(struct doctor *d, const struct pci_list *pci);
 void check_links(struct doctor *d, const struct pci_list *pci);
 void check_peers(struct doctor *d, const struct pci_list *pci);
 void check_rdma(struct doctor *d);
+bool daemon_has_dpdk(const struct doctor *d);
+void check_dpdk(struct doctor *d);
 void check_xdp(struct doctor *d);
 void check_host(struct doctor *d, const struct pci_list *pci);

@@ -101,3 +101,31 @@ void folder_free(struct folder *folder)
 		free(folder->entries[i]);
 	free(folder->entries);
 }
+
+bool mentions(const struct doctor *d, const char *path, const char *word)
+{
+	autoclose int fd = open_file(d, path);
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	char line[PATH_MAX];
+	bool found = false;
+
+	if (!file)
+		return false;
+	take_fd(&fd);
+	while (!found && fgets(line, sizeof(line), file))
+		found = strstr(line, word);
+	fclose(file);
+	return found;
+}
+
+/* The capabilities of a user namespace do not lift the host's limits. */
+bool is_capable(const struct doctor *d, const char *process, int capability)
+{
+	struct text text;
+	const char *map = read_text(d, PATH("%s/uid_map", process), &text);
+
+	if (map[0] && !strstr(map, " 4294967295"))
+		return false;
+	read_field(d, PATH("%s/status", process), "CapEff:", &text);
+	return strtoull(text.s, NULL, 16) >> capability & 1;
+}

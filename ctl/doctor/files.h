@@ -29,6 +29,12 @@ int64_t read_number(const struct doctor *d, const char *path);
 const char *read_field(const struct doctor *d, const char *path, const char *key,
 		       struct text *text);
 
+/* Whether any line of a file, however long the file is, holds the word. */
+bool mentions(const struct doctor *d, const char *path, const char *word);
+
+/* `process` is its folder in /proc. */
+bool is_capable(const struct doctor *d, const char *process, int capability);
+
 /* `path` without symbolic links, and with the root in front; or "". Returns text->s. */
 const char *resolve(const struct doctor *d, const char *path, struct text *text);
 

@@ -74,22 +74,11 @@ static void check_huge_pages(struct doctor *d)
 	else
 		report(d, OK, NULL, "shmem_enabled is %.32s, so rings get huge pages", mode);
 
-	if (strtol(read_field(d, "/proc/meminfo", "HugePages_Total:", &total), NULL, 10) > 0)
+	if (strtol(read_field(d, "/proc/meminfo", "HugePages_Total:", &total), NULL, 10) > 0 &&
+	    !daemon_has_dpdk(d))
 		report(d, NOTE, "unless another program needs them: sysctl vm.nr_hugepages=0",
 		       "%.20s are reserved and %.20s of those free, but rings do not draw on them",
 		       total.s, read_field(d, "/proc/meminfo", "HugePages_Free:", &unused));
-}
-
-/* The capabilities of a user namespace do not lift the host's limits. */
-static bool is_capable(const struct doctor *d, const char *process, int capability)
-{
-	struct text text;
-	const char *map = read_text(d, PATH("%s/uid_map", process), &text);
-
-	if (map[0] && !strstr(map, " 4294967295"))
-		return false;
-	read_field(d, PATH("%s/status", process), "CapEff:", &text);
-	return strtoull(text.s, NULL, 16) >> capability & 1;
 }
 
 static void check_memlock(struct doctor *d)

@@ -6,7 +6,6 @@
 
 #define VENDOR_NVIDIA 0x10de
 #define VENDOR_VIRTIO 0x1af4
-#define CLASS_NETWORK 0x02
 #define CLASS_DISPLAY 0x03
 
 static bool matches(const char *pattern, const char *name)

@@ -5,6 +5,7 @@
 
 #define PCI_NAME_ROOM 24
 #define PCI_MAX_DEPTH 16
+#define CLASS_NETWORK 0x02
 
 #define PCI_FILE(address, name) PATH("/sys/bus/pci/devices/%s/%s", address, name)
 

@@ -8,22 +8,6 @@
 
 #define DROP_IN "link /usr/share/gpudx/xdp.conf into /etc/systemd/system/gpudxd.service.d"
 
-static bool mentions(const struct doctor *d, const char *path, const char *word)
-{
-	autoclose int fd = open_file(d, path);
-	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-	char line[PATH_MAX];
-	bool found = false;
-
-	if (!file)
-		return false;
-	take_fd(&fd);
-	while (!found && fgets(line, sizeof(line), file))
-		found = strstr(line, word);
-	fclose(file);
-	return found;
-}
-
 static bool has(uint64_t held, int capability)
 {
 	return held >> capability & 1;

@@ -27,6 +27,7 @@ static struct {
 } eal = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static _Thread_local char complaints[256];
+static _Thread_local bool is_hushed;
 
 /* A port's driver may log for each packet. The stream's lock guards the count. */
 static bool may_log(void)
@@ -54,7 +55,7 @@ static ssize_t write_log(void *cookie, const char *text, size_t size)
 	if (level == LOG_ERR)
 		snprintf(complaints + used, sizeof(complaints) - used, "%s%.*s", used ? "; " : "",
 			 length, text);
-	if (may_log())
+	if (!(is_hushed && level == LOG_ERR) && may_log())
 		eal.first->log(level, "dpdk: %.*s", length, text);
 	return (ssize_t)size;
 }
@@ -62,6 +63,11 @@ static ssize_t write_log(void *cookie, const char *text, size_t size)
 void eal_forget(void)
 {
 	*complaints = '\0';
+}
+
+void eal_hush(bool on)
+{
+	is_hushed = on;
 }
 
 int eal_fail(struct error *error, int code, const char *format, ...)

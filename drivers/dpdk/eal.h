@@ -20,6 +20,9 @@ bool eal_has_hugepages(void);
 int eal_fail(struct error *error, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 void eal_forget(void);
 
+/* Keeps this thread's errors out of the log, around calls that may well fail. */
+void eal_hush(bool on);
+
 void eal_register_thread(void);
 
 /* Before a burst: a thread that DPDK does not know has no cache of mbufs. */

@@ -56,7 +56,7 @@ const struct driver_key dpdk_keys[] = {
 	{ "port", check_port },
 	{ "address", check_address },
 	{ "mtu", check_mtu },
-	{ "queues", check_queues },
+	{ "shared_queues", check_queues },
 	{ "descriptors", check_descriptors },
 	{ "eal", NULL },
 	{ 0 },
@@ -87,7 +87,7 @@ struct port_spec dpdk_spec(const struct device *device)
 		.devargs = device_setting(device, "port"),
 		.interface = device->interface,
 		.mtu = number_of(device, "mtu", 0),
-		.queues = number_of(device, "queues", 1),
+		.queues = number_of(device, "shared_queues", 1),
 		.descriptors = number_of(device, "descriptors", DEFAULT_DESCRIPTORS),
 	};
 }

@@ -10,8 +10,9 @@
 #include "drivers/dpdk/eal.h"
 
 #define POOL_CACHE 128U
-#define POOL_SLACK (32 * POOL_CACHE * 3 / 2) /* in threads' caches, and on the way to the kernel   \
-					      */
+#define POOL_SLACK                                                                                 \
+	(32 * POOL_CACHE * 3 / 2) /* in threads' caches, and on the way to the kernel              \
+				   */
 #define SPARE_DESCRIPTORS 64
 
 #define RX_OFFLOADS (RTE_ETH_RX_OFFLOAD_UDP_CKSUM | RTE_ETH_RX_OFFLOAD_IPV4_CKSUM)
@@ -81,8 +82,8 @@ static int plan(struct port *port, const struct port_spec *spec, struct error *e
 	uint32_t most_mtu = MIN(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN);
 
 	if (spec->queues > most[RX])
-		return fail(error, EINVAL, "queues is %u, and %s has %u", spec->queues, port->name,
-			    most[RX]);
+		return fail(error, EINVAL, "shared_queues is %u, and %s has %u", spec->queues,
+			    port->name, most[RX]);
 	if (spec->mtu > most_mtu)
 		return fail(error, EMSGSIZE, "%s has an MTU of %u, and %s takes %u",
 			    spec->interface, spec->mtu, port->name, most_mtu);
@@ -198,8 +199,10 @@ static int try_start(struct port *port)
 /* No capability tells whether a port can do interrupts or stopped queues: it must be tried. */
 static int start(struct port *port, struct error *error)
 {
-	int r = try_start(port);
+	int r;
 
+	eal_hush(true);
+	r = try_start(port);
 	if (r < 0) {
 		port->conf.intr_conf.rxq = 0;
 		r = try_start(port);
@@ -208,6 +211,7 @@ static int start(struct port *port, struct error *error)
 		port->spare[RX] = port->spare[TX] = 0;
 		r = try_start(port);
 	}
+	eal_hush(false);
 	if (r == 0)
 		r = rte_eth_macaddr_get(port->id, &port->mac);
 	return r < 0 ? eal_fail(error, -r, "cannot start %s", port->name) : 0;

@@ -18,6 +18,8 @@
 #define TICK_MS 100
 #define QUICK_TICK_MS 10 /* while the link is down, so that a queue can send soon after */
 #define FRAMES_A_NAP 64U /* of each kind to the kernel, and from it */
+#define SPINNING_POLLS                                                                             \
+	256 /* in a nap; a worker that spins needs no interrupts, nor the turn taken */
 #define WAITING_STRAYS 256
 #define LONGEST_RETRY_S 64U
 
@@ -139,17 +141,6 @@ static void tick(struct steward *s)
 	s->next_tick = gpudx_now() + (a->status.link_up ? TICK_MS : QUICK_TICK_MS) * GPUDX_MS;
 }
 
-static void watch_interrupts(struct steward *s)
-{
-	const struct port *port = &s->adapter->port;
-
-	s->interrupts = port->conf.intr_conf.rxq ? epoll_create1(EPOLL_CLOEXEC) : -1;
-	for (uint16_t q = 0; s->interrupts >= 0 && q < port->shared[RX]; q++)
-		if (rte_eth_dev_rx_intr_ctl_q(port->id, q, s->interrupts, RTE_INTR_EVENT_ADD,
-					      NULL) < 0)
-			close_fd(&s->interrupts);
-}
-
 /* With the turn, since some drivers' bursts and interrupts share a queue's state. */
 static bool arm(struct adapter *a, bool on)
 {
@@ -167,6 +158,21 @@ static bool arm(struct adapter *a, bool on)
 	return done;
 }
 
+static void watch_interrupts(struct steward *s)
+{
+	const struct port *port = &s->adapter->port;
+
+	s->interrupts = port->conf.intr_conf.rxq ? epoll_create1(EPOLL_CLOEXEC) : -1;
+	eal_hush(true);
+	for (uint16_t q = 0; s->interrupts >= 0 && q < port->shared[RX]; q++)
+		if (rte_eth_dev_rx_intr_ctl_q(port->id, q, s->interrupts, RTE_INTR_EVENT_ADD,
+					      NULL) < 0)
+			close_fd(&s->interrupts);
+	eal_hush(false);
+	if (s->interrupts >= 0 && !arm(s->adapter, true))
+		close_fd(&s->interrupts);
+}
+
 /* Sleeps until the port or the kernel has a frame, or the next tick. */
 static void doze(struct steward *s)
 {
@@ -176,7 +182,9 @@ static void doze(struct steward *s)
 	struct rte_epoll_event events[MAX_SHARED_QUEUES];
 
 	/* What came before the arming raised no interrupt. */
-	if (arm(a, true) && !sort(s, true)) {
+	if (!arm(a, true) || sort(s, true)) {
+		poll(NULL, 0, NAP_MS);
+	} else {
 		__atomic_store_n(&a->is_watched, true, __ATOMIC_RELAXED);
 		if (poll(fds, ARRAY_SIZE(fds), a->status.link_up ? TICK_MS : QUICK_TICK_MS) > 0)
 			rte_epoll_wait(s->interrupts, events, ARRAY_SIZE(events), 0);
@@ -191,12 +199,13 @@ static void serve(struct steward *s)
 	bool has_tap = a->port.side == SIDE_TAP;
 
 	while (!port_is_gone(&a->port)) {
+		uint64_t polls = s->polls;
 		/* Without a TAP or interrupts, frames matter only to workers, which poll for them.
 		 */
 		bool sorts = has_tap || s->interrupts >= 0, moved = sorts && sort(s, false);
 
 		moved |= has_tap && serve_kernel(a);
-		if (!moved && s->interrupts >= 0)
+		if (!moved && s->interrupts >= 0 && s->polls - polls < SPINNING_POLLS)
 			doze(s);
 		else
 			poll(NULL, 0, sorts ? NAP_MS : TICK_MS);

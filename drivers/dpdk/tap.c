@@ -14,6 +14,8 @@
 
 #include "common/text.h"
 
+#define CARRIER_PATIENCE_MS 200
+
 static bool read_prefix(char *text, struct prefix *ret)
 {
 	char *host = strsep(&text, "/");
@@ -110,12 +112,13 @@ static int configure(const struct tap *tap, const char *name, uint32_t mtu, stru
 	struct ifreq request = { .ifr_mtu = (int)mtu };
 	int r = mtu ? ask(tap->iface, SIOCSIFMTU, &request) : 0;
 
-	tap_set_carrier(tap, false);
 	if (r == 0)
 		r = ask(tap->iface, SIOCGIFFLAGS, &request);
 	request.ifr_flags |= IFF_UP;
 	if (r == 0)
 		r = ask(tap->iface, SIOCSIFFLAGS, &request);
+	/* Only now: brought up without one, it would seem to run before it can send. */
+	tap_set_carrier(tap, false);
 	errno = -r;
 	return r < 0 ? fail_errno(error, "cannot set up %s, which takes CAP_NET_ADMIN", name) : 0;
 }
@@ -161,4 +164,7 @@ int tap_set_mac(const struct tap *tap, const uint8_t mac[ETH_ALEN], struct error
 void tap_set_carrier(const struct tap *tap, bool on)
 {
 	ioctl(tap->fd, TUNSETCARRIER, &(int){ on });
+	/* The kernel drops what it sends until a moment later, such as a first ARP request. */
+	for (int ms = 0; on && ms < CARRIER_PATIENCE_MS && !interface_is_running(tap->iface); ms++)
+		usleep(1000);
 }

@@ -11,7 +11,7 @@ import pytest
 from service.restart import tenants
 from service.restart.tenants import PATIENCE_NS, Packet, check, lib
 
-from nic.wire import LINK, from_address, to_address
+from nic.wire import CABLE, LINK, NEAR, from_address, to_address
 
 DEVICE = "wire0"
 
@@ -19,6 +19,7 @@ DEVICE = "wire0"
 DRIVERS = {
     "socket": f"interface = {LINK}",
     "xdp": f"interface = {LINK}",
+    "dpdk": f"interface = {LINK}\naddress = {NEAR[4]}/24\nport = net_pcap0,iface={CABLE}",
 }
 
 
@@ -76,8 +77,8 @@ class Device:
     def rx(self, url, tenant=None):
         return Queue(lib().gpudx_rx_open, tenant or self.first, url, slots=256, ring_bytes=1 << 20)
 
-    def tx(self, url, source=None):
-        options = {"slots": 64, "max_packet": 2048, "source": source and source.handle}
+    def tx(self, url, source=None, max_packet=2048):
+        options = {"slots": 64, "max_packet": max_packet, "source": source and source.handle}
         return Queue(lib().gpudx_tx_open, self.first, url, **options)
 
     def report(self, queue):
@@ -96,7 +97,8 @@ def start_device_fixture(request, wire, start_daemon, tmp_path):
         config = tmp_path / "gpudxd.conf"
         device = f"[device {DEVICE}]\ndriver = {request.param}\n{DRIVERS[request.param]}\n"
         config.write_text(f"{device}[user root]\ndevices = {DEVICE}\n{rules}\n")
-        daemon = start_daemon("--config", config, "--workers", 1, env=env)
+        with wire.behind_a_tap() if CABLE in device else contextlib.nullcontext():
+            daemon = start_daemon("--config", config, "--workers", 1, env=env)
         return Device(request.param, daemon, stack)
 
     with contextlib.ExitStack() as stack:

@@ -8,6 +8,7 @@ import os
 import socket
 import struct
 from ctypes import c_uint32
+from pathlib import Path
 
 import pytest
 from rma import veth
@@ -18,8 +19,9 @@ NEAR = {4: veth.ADDRESSES[0], 6: "fd00::1"}
 FAR = {4: veth.ADDRESSES[1], 6: "fd00::2"}
 GROUP = {4: "239.129.2.3", 6: "ff15::8001:203"}
 MAX_PAYLOAD = {4: 1500 - 28, 6: 1500 - 48}
+CABLE = "cable"
 
-RTM_NEWROUTE, RTM_NEWNEIGH, RTM_SETNEIGHTBL, REPLACE = 24, 28, 67, 0x100
+RTM_DELADDR, RTM_NEWROUTE, RTM_NEWNEIGH, RTM_SETNEIGHTBL, REPLACE = 21, 24, 28, 67, 0x100
 IFLA_ADDRESS, IFLA_MTU, IFLA_LINK = 1, 4, 5
 IFA_F_NODAD, IFF_RUNNING = 2, 0x40
 SIOCGIFFLAGS, SIOCETHTOOL, ETHTOOL_STXCSUM = 0x8913, 0x8946, 0x17
@@ -136,6 +138,30 @@ class Wire:
                     probe.bind((host, 0))
                     probe.settimeout(0.005)
                     eventually(lambda probe=probe: hears_itself(probe))
+
+    def give_away(self):
+        """The near end becomes CABLE, on which the kernel hears nothing, as if DPDK owned it."""
+        index = socket.if_nametoindex(LINK)
+        veth.set_link(LINK, False)
+        request(RTM_DELADDR, 0, struct.pack("B3xI", socket.AF_INET, index))
+        Path(f"/proc/sys/net/ipv6/conf/{LINK}/disable_ipv6").write_text("1")
+        Path(f"/proc/sys/net/ipv4/conf/{LINK}/rp_filter").write_text("1")
+        Path(f"/proc/sys/net/ipv4/conf/{LINK}/arp_ignore").write_text("8")
+        request(
+            veth.RTM_NEWLINK,
+            0,
+            veth.link_named(CABLE, 0, index) + attribute(IFLA_MTU, struct.pack("I", 9500)),
+        )
+        veth.set_link(CABLE, True)
+        with self.far():
+            finish_checksums()
+
+    @contextlib.contextmanager
+    def behind_a_tap(self):
+        """Around the start of a daemon that takes CABLE, and makes a TAP in LINK's place."""
+        self.give_away()
+        yield
+        self.mend()
 
     def socket(self, *args):
         opened = self.stack.enter_context(socket.socket(*args))

@@ -377,3 +377,22 @@ def test_rdma_ports(host):
     expect(lines, "warning", "modprobe ib_uverbs")
     host.write("dev/infiniband/uverbs0", "")
     assert said(host, "rdma") == lines[:3]
+
+
+def test_a_host_that_is_not_ready_for_dpdk(bare, daemon):
+    host, process = bare, f"proc/{daemon.process.pid}"
+    host.write(f"{process}/comm", "gpudxd")
+    host.write(f"{process}/limits", limits(8 << 20))
+    host.write(f"{process}/maps", "7f00-7f01 r-xp 0 0:0 1 /usr/lib/gpudx/dpdk.so")
+    for bus, driver in enumerate(["igb_uio", "vfio-pci", "vfio-pci"], 1):
+        address = host.device(f"pci0000:00/0000:0{bus}:00.0", 0x8086, 0x020000, 0)
+        host.link(host.at(address) / "driver", f"sys/bus/pci/drivers/{driver}")
+    host.iommu("0000:03:00.0", "DMA")
+    lines = said(host, "dpdk", socket=daemon.socket)
+    expect(lines, "problem", "0000:01:00.0", "igb_uio")
+    expect(lines, "warning", "0000:02:00.0", "no IOMMU")
+    expect(lines, "warning", "0000:03:00.0", "/dev/vfio/3")
+    expect(lines, "problem", "librte-net")
+    expect(lines, "problem", "lacks CAP_NET_ADMIN CAP_NET_RAW")
+    for words in ("lock 8 MiB", "modprobe tun", "nr_hugepages"):
+        expect(lines, "warning", words)

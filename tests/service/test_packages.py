@@ -44,7 +44,8 @@ def test_each_package_has_its_programs():
     assert programs("libgpudx0") == programs("libgpudx-dev") == set()
     assert any(path.endswith("/gpudx/fabric.so") for path in contents("gpudxd"))
     needs = run("dpkg-deb", "--field", debs.path("gpudxd"), "Depends").stdout
-    assert "libc6" in needs and not re.search("fabric|verbs|xdp|bpf", needs)
+    assert "libc6" in needs and not re.search("fabric|verbs|xdp|bpf|dpdk|librte", needs)
+    assert any(path.endswith("/gpudx/dpdk.so") for path in contents("gpudxd"))
     assert any(path.endswith("/gpudx/xdp.so") for path in contents("gpudxd"))
     assert {"usr/share/gpudx/alerts.yml", "usr/share/gpudx/dashboard.json"} <= contents("gpudxd")
     conffiles = run("dpkg-deb", "--info", debs.path("gpudxd"), "conffiles").stdout
