@@ -43,6 +43,9 @@ struct adapter {
 	struct rte_ether_addr groups[MAX_GROUPS];
 	unsigned group_count;
 
+	pthread_mutex_t owning; /* for queues that own a hardware queue to come and go */
+	struct owner *owners;
+
 	/* With the sorter's turn. */
 	struct sorter sorter;
 	_Alignas(64) uint64_t polls, frames, strays_dropped; /* any thread reads these */
@@ -67,6 +70,9 @@ void adapter_release(struct adapter *a);
 /* filters.c */
 int filters_grant(struct sorter *sorter, const struct gpudx_address *to, struct error *error);
 void filters_revoke(struct sorter *sorter, const struct gpudx_address *to);
+/* Around a restart, with the port's `control`. Restoring returns whether it could. */
+void filters_withdraw(struct adapter *a);
+bool filters_restore(struct adapter *a);
 /* Opens the port to the groups that the kernel has joined on the TAP, and to no others. */
 void filters_follow_joins(struct adapter *a);
 

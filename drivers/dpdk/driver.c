@@ -1,7 +1,7 @@
 /* The dpdk driver: UDP on any ethdev port. */
 #include <stdio.h>
 
-#include "drivers/dpdk/dpdk.h"
+#include "drivers/dpdk/own/own.h"
 
 static void dpdk_describe(struct device *device)
 {
@@ -18,16 +18,33 @@ static bool dpdk_claims(const struct device *device, const struct url *url,
 	return nic_claims(if_nametoindex(device->interface), true, url, direction);
 }
 
+/* Once the port is ready, open() has the exact answer. This only spares a useless allocation. */
+static bool dpdk_may_reach_gpus(const struct device *device, enum direction direction,
+				struct error *why)
+{
+	struct adapter *a = device->state;
+	bool may = true;
+
+	if (!a)
+		return false;
+	pthread_mutex_lock(&a->lock);
+	if (a->is_ready)
+		may = own_check_gpu(&a->port, direction, why) == 0;
+	pthread_mutex_unlock(&a->lock);
+	return may;
+}
+
 static int open_channel(struct adapter *a, struct channel *channel,
 			const struct channel_request *request, const struct udp_options *options,
 			struct error *error)
 {
 	bool rx = channel->ring.geometry.direction == RX;
+	int r = (rx ? own_rx_open : own_tx_open)(a, channel, request, options, error);
 
-	snprintf(channel->why, sizeof(channel->why), "%s, so the daemon copies (DPDK, %s)",
-		 rx ? "all tenants' packets share the NIC's queues"
-		    : "headers must be out of the tenant's reach",
-		 a->port.info.driver_name);
+	channel->direct = r == 0 && (channel->gpu_data || !request->is_for_gpu);
+	if (r != -EOPNOTSUPP || channel->gpu_data)
+		return r;
+	snprintf(channel->why, sizeof(channel->why), "%.160s, so the daemon copies", error->message);
 	return (rx ? sorted_rx_open : sorted_tx_open)(a, channel, request, options, error);
 }
 
@@ -56,13 +73,16 @@ static void dpdk_close(struct channel *channel)
 {
 	bool rx = channel->ring.geometry.direction == RX;
 
-	adapter_release(rx ? sorted_rx_close(channel) : sorted_tx_close(channel));
+	if (owns_a_queue(channel))
+		adapter_release(rx ? own_rx_close(channel) : own_tx_close(channel));
+	else
+		adapter_release(rx ? sorted_rx_close(channel) : sorted_tx_close(channel));
 }
 
 static void dpdk_refresh(struct channel *channel)
 {
 	if (channel->ring.geometry.direction == RX)
-		sorted_rx_refresh(channel);
+		(owns_a_queue(channel) ? own_rx_refresh : sorted_rx_refresh)(channel);
 }
 
 static struct device_status dpdk_status(const struct device *device)
@@ -83,6 +103,7 @@ const struct driver dpdk_driver = {
 	.check = dpdk_check,
 	.describe = dpdk_describe,
 	.claims = dpdk_claims,
+	.may_reach_gpus = dpdk_may_reach_gpus,
 	.open = dpdk_open,
 	.close = dpdk_close,
 	.poll = { [RX] = sorted_rx_poll, [TX] = sorted_tx_poll },

@@ -105,11 +105,33 @@ void filters_revoke(struct sorter *sorter, const struct gpudx_address *to)
 	link = find(a, to);
 	rule = *link;
 	if (rule && --rule->holders == 0) {
-		rte_flow_destroy(a->port.id, rule->flow, &(struct rte_flow_error){ 0 });
+		if (rule->flow)
+			rte_flow_destroy(a->port.id, rule->flow, &(struct rte_flow_error){ 0 });
 		*link = rule->next;
 		free(rule);
 	}
 	pthread_mutex_unlock(&a->port.control);
+}
+
+void filters_withdraw(struct adapter *a)
+{
+	for (struct rule *rule = a->rules; rule; rule = rule->next) {
+		if (rule->flow)
+			rte_flow_destroy(a->port.id, rule->flow, &(struct rte_flow_error){ 0 });
+		rule->flow = NULL;
+	}
+}
+
+bool filters_restore(struct adapter *a)
+{
+	bool done = true;
+
+	a->group_count = UINT_MAX; /* so that the list is set again */
+	for (struct rule *rule = a->rules; rule; rule = rule->next) {
+		rule->flow = make_flow(&a->port, &rule->to, &(struct rte_flow_error){ 0 });
+		done &= rule->flow != NULL;
+	}
+	return done;
 }
 
 /* A line is "INDEX NAME USERS GLOBAL 01005e000001". Counts past MAX_GROUPS, or if it cannot read.

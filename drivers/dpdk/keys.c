@@ -52,12 +52,34 @@ static int check_descriptors(const char *value, struct error *error)
 	return 0;
 }
 
+/* Takes NULL for the default, and returns -1 for a bad value. */
+static int steering_of(const char *value)
+{
+	static const char *const names[] = { [STEERING_AUTO] = "auto",
+					     [STEERING_RESTART] = "restart",
+					     [STEERING_DEDICATED] = "dedicated",
+					     [STEERING_OFF] = "off" };
+
+	for (int i = 0; i < (int)ARRAY_SIZE(names); i++)
+		if (!value || strcasecmp(value, names[i]) == 0)
+			return i;
+	return -1;
+}
+
+static int check_steering(const char *value, struct error *error)
+{
+	if (steering_of(value) < 0)
+		return fail(error, EINVAL, "'%s' is not auto, restart, dedicated or off", value);
+	return 0;
+}
+
 const struct driver_key dpdk_keys[] = {
 	{ "port", check_port },
 	{ "address", check_address },
 	{ "mtu", check_mtu },
 	{ "shared_queues", check_queues },
 	{ "descriptors", check_descriptors },
+	{ "steering", check_steering },
 	{ "eal", NULL },
 	{ 0 },
 };
@@ -71,6 +93,8 @@ int dpdk_check(const struct device *device, struct error *error)
 		return fail(
 			error, EINVAL,
 			"the driver dpdk needs an interface: a name for its TAP, or the NIC's own");
+	if (dpdk_spec(device).steering == STEERING_DEDICATED && dpdk_spec(device).queues > 1)
+		return fail(error, EINVAL, "a dedicated port has one rx queue: leave 'shared_queues' out");
 	return 0;
 }
 
@@ -86,6 +110,7 @@ struct port_spec dpdk_spec(const struct device *device)
 	return (struct port_spec){
 		.devargs = device_setting(device, "port"),
 		.interface = device->interface,
+		.steering = steering_of(device_setting(device, "steering")),
 		.mtu = number_of(device, "mtu", 0),
 		.queues = number_of(device, "shared_queues", 1),
 		.descriptors = number_of(device, "descriptors", DEFAULT_DESCRIPTORS),

@@ -4,6 +4,7 @@
 #include <rte_dev.h>
 #include <rte_errno.h>
 #include <rte_flow.h>
+#include <rte_mbuf_dyn.h>
 #include <stdio.h>
 
 #include "dataplane/headers.h"
@@ -14,6 +15,7 @@
 	(32 * POOL_CACHE * 3 / 2) /* in threads' caches, and on the way to the kernel              \
 				   */
 #define SPARE_DESCRIPTORS 64
+#define SPARE_TX_DESCRIPTORS 1024
 
 #define RX_OFFLOADS (RTE_ETH_RX_OFFLOAD_UDP_CKSUM | RTE_ETH_RX_OFFLOAD_IPV4_CKSUM)
 #define TX_OFFLOADS RTE_ETH_TX_OFFLOAD_UDP_CKSUM
@@ -73,10 +75,41 @@ static int choose_side(struct port *port, const struct port_spec *spec, struct e
 	return 0;
 }
 
+static bool wants_spares(const struct port *port, enum direction direction)
+{
+	const uint64_t chains = RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+
+	if (direction == TX)
+		return port->steering != STEERING_OFF &&
+		       (port->info.tx_offload_capa & chains) == chains;
+	return port->steering == STEERING_RESTART ||
+	       (port->steering == STEERING_AUTO &&
+		port->info.dev_capa & RTE_ETH_DEV_CAPA_RUNTIME_RX_QUEUE_SETUP);
+}
+
+/* Drivers look for the mbuf fields that they are to heed as the port starts. */
+static void plan_spares(struct port *port)
+{
+	uint64_t *offloads = &port->conf.txmode.offloads;
+	uint16_t *few = port->spare_descriptors;
+
+	few[RX] = SPARE_DESCRIPTORS;
+	few[TX] = MIN(port->descriptors[TX], SPARE_TX_DESCRIPTORS);
+	rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &few[RX], &few[TX]);
+	/* A restart replaces the descriptors that interrupts come by. */
+	if (port->steering == STEERING_RESTART || port->steering == STEERING_DEDICATED)
+		port->conf.intr_conf.rxq = 0;
+	if (!port->spare[TX])
+		return;
+	*offloads |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+	rte_mbuf_dynflag_register(&(struct rte_mbuf_dynflag){ .name = NO_INLINE_FLAG });
+	if (port->info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP &&
+	    rte_mbuf_dyn_tx_timestamp_register(NULL, NULL) == 0)
+		*offloads |= RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
+}
+
 static int plan(struct port *port, const struct port_spec *spec, struct error *error)
 {
-	static const uint64_t runtime[] = { [RX] = RTE_ETH_DEV_CAPA_RUNTIME_RX_QUEUE_SETUP,
-					    [TX] = RTE_ETH_DEV_CAPA_RUNTIME_TX_QUEUE_SETUP };
 	const struct rte_eth_dev_info *info = &port->info;
 	const uint16_t most[] = { [RX] = info->max_rx_queues, [TX] = info->max_tx_queues };
 	uint32_t most_mtu = MIN(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN);
@@ -84,6 +117,9 @@ static int plan(struct port *port, const struct port_spec *spec, struct error *e
 	if (spec->queues > most[RX])
 		return fail(error, EINVAL, "shared_queues is %u, and %s has %u", spec->queues,
 			    port->name, most[RX]);
+	if (spec->steering == STEERING_DEDICATED && port->side == SIDE_BIFURCATED)
+		return fail(error, EINVAL, "the kernel keeps %s, so it cannot be dedicated",
+			    port->name);
 	if (spec->mtu > most_mtu)
 		return fail(error, EMSGSIZE, "%s has an MTU of %u, and %s takes %u",
 			    spec->interface, spec->mtu, port->name, most_mtu);
@@ -93,7 +129,7 @@ static int plan(struct port *port, const struct port_spec *spec, struct error *e
 
 		port->shared[d] = (uint16_t)MIN(spec->queues + for_kernel, most[d]);
 		port->descriptors[d] = spec->descriptors;
-		if (info->dev_capa & runtime[d])
+		if (wants_spares(port, d))
 			port->spare[d] = (uint16_t)MIN(most[d] - port->shared[d], MAX_SPARE_QUEUES);
 	}
 	port->mtu = spec->mtu;
@@ -111,6 +147,7 @@ static int plan(struct port *port, const struct port_spec *spec, struct error *e
 		port->conf.rx_adv_conf.rss_conf.rss_hf = info->flow_type_rss_offloads & RSS_FIELDS;
 	}
 	rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &port->descriptors[RX], &port->descriptors[TX]);
+	plan_spares(port);
 	return 0;
 }
 
@@ -135,26 +172,32 @@ static int make_pool(struct port *port, struct error *error)
 	return 0;
 }
 
+int port_set_up_rx(const struct port *port, uint16_t queue)
+{
+	bool is_spare = queue >= port->shared[RX];
+	struct rx_plan plan = { port->info.default_rxconf, port->pool,
+				(is_spare ? port->spare_descriptors : port->descriptors)[RX] };
+
+	if (port->rx_plans[queue])
+		plan = *port->rx_plans[queue];
+	plan.conf.rx_deferred_start = is_spare;
+	return rte_eth_rx_queue_setup(port->id, queue, plan.descriptors, (unsigned)port->node,
+				      &plan.conf, plan.pool);
+}
+
 static int set_up_queues(const struct port *port)
 {
-	struct rte_eth_rxconf rx = port->info.default_rxconf;
 	struct rte_eth_txconf tx = port->info.default_txconf;
-	uint16_t few[] = { SPARE_DESCRIPTORS, SPARE_DESCRIPTORS * 4 };
-	unsigned node = (unsigned)port->node;
 	int r = 0;
 
-	rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &few[RX], &few[TX]);
-	for (uint16_t q = 0; r == 0 && q < port->shared[RX] + port->spare[RX]; q++) {
-		rx.rx_deferred_start = q >= port->shared[RX];
-		r = rte_eth_rx_queue_setup(port->id, q,
-					   rx.rx_deferred_start ? few[RX] : port->descriptors[RX],
-					   node, &rx, port->pool);
-	}
+	for (uint16_t q = 0; r == 0 && q < port->shared[RX] + port->spare[RX]; q++)
+		r = port_set_up_rx(port, q);
 	for (uint16_t q = 0; r == 0 && q < port->shared[TX] + port->spare[TX]; q++) {
 		tx.tx_deferred_start = q >= port->shared[TX];
-		r = rte_eth_tx_queue_setup(port->id, q,
-					   tx.tx_deferred_start ? few[TX] : port->descriptors[TX],
-					   node, &tx);
+		r = rte_eth_tx_queue_setup(
+			port->id, q,
+			(tx.tx_deferred_start ? port->spare_descriptors : port->descriptors)[TX],
+			(unsigned)port->node, &tx);
 	}
 	return r;
 }
@@ -234,7 +277,7 @@ static void on_unbinding(const char *name, enum rte_dev_event_type event, void *
 
 int port_open(struct port *port, const struct port_spec *spec, struct error *error)
 {
-	*port = (struct port){ .control = PTHREAD_MUTEX_INITIALIZER };
+	*port = (struct port){ .steering = spec->steering, .control = PTHREAD_MUTEX_INITIALIZER };
 	if (probe(port, spec->devargs, error) < 0 || choose_side(port, spec, error) < 0 ||
 	    plan(port, spec, error) < 0 || make_pool(port, error) < 0 || start(port, error) < 0)
 		return error_result(error);
@@ -258,6 +301,30 @@ void port_close(struct port *port)
 	pthread_mutex_unlock(&lock);
 	rte_mempool_free(port->pool);
 	port->info.device = NULL;
+}
+
+/* Tenants' queues start last, once nothing but a flow rule can reach them. */
+int port_restart(struct port *port)
+{
+	int r = rte_eth_dev_stop(port->id);
+
+	if (r == 0)
+		r = set_up_queues(port);
+	if (r == 0)
+		r = rte_eth_dev_start(port->id);
+	if (r == 0)
+		r = confine_rss(port);
+	for (int d = RX; d <= TX; d++)
+		for (uint16_t i = 0; r == 0 && i < port->spare[d]; i++) {
+			uint16_t q = port->shared[d] + i;
+
+			if (d == RX && port->rx_plans[q])
+				r = rte_eth_dev_rx_queue_start(port->id, q);
+			else if (d == TX && port->spares_taken[TX] & 1U << i)
+				r = rte_eth_dev_tx_queue_start(port->id, q);
+		}
+	port->is_lent = port->rx_plans[0];
+	return r;
 }
 
 int port_take_spare(struct port *port, enum direction direction)

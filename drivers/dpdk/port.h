@@ -13,6 +13,7 @@
 
 #define MAX_SHARED_QUEUES 16
 #define MAX_SPARE_QUEUES 16
+#define NO_INLINE_FLAG "mlx5_fine_granularity_inline"
 
 enum side {
 	SIDE_TAP,        /* the kernel hears only what the daemon passes to a TAP */
@@ -20,10 +21,26 @@ enum side {
 	SIDE_BESIDE,     /* a virtual port; the interface only lends its addresses and routes */
 };
 
+/* How an rx queue gets a hardware queue over its own ring. */
+enum steering {
+	STEERING_AUTO,      /* a spare one, if the port can set that up while it runs */
+	STEERING_RESTART,   /* a spare one, by restarting the port */
+	STEERING_DEDICATED, /* the only one, by restarting the port */
+	STEERING_OFF,
+};
+
+/* What a hardware queue has in place of the shared pool. */
+struct rx_plan {
+	struct rte_eth_rxconf conf;
+	struct rte_mempool *pool; /* NULL if `conf` names several */
+	uint16_t descriptors;
+};
+
 struct port_spec {
 	const char *devargs;
 	const char *interface;
 	bool has_tap;
+	enum steering steering;
 	uint32_t mtu;
 	uint16_t queues, descriptors;
 };
@@ -32,6 +49,7 @@ struct port {
 	uint16_t id;
 	char name[RTE_ETH_NAME_MAX_LEN];
 	enum side side;
+	enum steering steering;
 	bool is_virtual;              /* a peer on this host may leave its checksums unfinished */
 	struct rte_eth_dev_info info; /* as of the configured port */
 	struct rte_eth_conf conf;     /* has the offloads that are on for every queue */
@@ -42,11 +60,13 @@ struct port {
 
 	/* By direction. Spare queues are numbered from `shared`. The kernel sends on the last
 	 * shared one. */
-	uint16_t shared[2], spare[2], descriptors[2];
+	uint16_t shared[2], spare[2], descriptors[2], spare_descriptors[2];
 
 	/* DPDK's control calls are not thread-safe: hold this for each, flow rules included. */
 	pthread_mutex_t control;
 	uint32_t spares_taken[2]; /* bits, under `control` */
+	const struct rx_plan *rx_plans[MAX_SHARED_QUEUES + MAX_SPARE_QUEUES];
+	bool is_lent; /* a tenant has the shared rx queue; only a restart changes this */
 
 	bool is_gone; /* the device was removed; any thread reads it */
 };
@@ -58,6 +78,10 @@ void port_close(struct port *port);
 /* With `control`. Returns the number of a stopped hardware queue, or -1 if none is free. */
 int port_take_spare(struct port *port, enum direction direction);
 void port_return_spare(struct port *port, enum direction direction, uint16_t queue);
+
+/* With `control`, these put `rx_plans` into effect: for one stopped queue, or with no bursts. */
+int port_set_up_rx(const struct port *port, uint16_t queue);
+int port_restart(struct port *port);
 
 static inline void port_mark_gone(struct port *port)
 {

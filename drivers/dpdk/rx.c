@@ -66,7 +66,8 @@ static uint32_t sort_burst(struct adapter *a, uint16_t queue, struct receiver *s
 {
 	struct rte_mbuf *mbufs[SORTER_BURST];
 	struct nic_frame frames[SORTER_BURST];
-	uint32_t count = rte_eth_rx_burst(a->port.id, queue, mbufs, SORTER_BURST);
+	uint32_t count =
+		a->port.is_lent ? 0 : rte_eth_rx_burst(a->port.id, queue, mbufs, SORTER_BURST);
 	struct rte_mempool *pool = a->port.pool;
 	bool are_plain = true;
 	uint64_t unclaimed;

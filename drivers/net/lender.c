@@ -5,11 +5,17 @@
 int lender_init(struct lender *l, struct ring *ring, uint32_t room, uint32_t lead,
 		struct error *error)
 {
+	return lender_init_with_spares(l, ring, room, lead, 0, error);
+}
+
+int lender_init_with_spares(struct lender *l, struct ring *ring, uint32_t room, uint32_t lead,
+			    uint32_t spares, struct error *error)
+{
 	uint64_t bytes = ring->geometry.data_bytes;
 	uint32_t first = -lead % LENDER_ALIGNMENT;
 	/* An odd number of lines, or all the buffers would start in the same few cache sets. */
 	uint64_t stride = round_up((uint64_t)first + room, LENDER_ALIGNMENT) | LENDER_ALIGNMENT;
-	uint32_t count = (uint32_t)MIN(bytes / stride, ring_slots(ring));
+	uint32_t count = (uint32_t)MIN(bytes / stride, (uint64_t)ring_slots(ring) + spares);
 
 	*l = (struct lender){ 0 };
 	if (count < 2)

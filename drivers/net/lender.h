@@ -38,6 +38,10 @@ struct lender {
 int lender_init(struct lender *l, struct ring *ring, uint32_t room, uint32_t lead,
 		struct error *error);
 
+/* With up to `spares` buffers more than slots. The driver then fills none while no slot is free. */
+int lender_init_with_spares(struct lender *l, struct ring *ring, uint32_t room, uint32_t lead,
+			    uint32_t spares, struct error *error);
+
 /* Also takes a zeroed lender. */
 void lender_destroy(struct lender *l);
 
