@@ -44,7 +44,8 @@ static int open_channel(struct adapter *a, struct channel *channel,
 	channel->direct = r == 0 && (channel->gpu_data || !request->is_for_gpu);
 	if (r != -EOPNOTSUPP || channel->gpu_data)
 		return r;
-	snprintf(channel->why, sizeof(channel->why), "%.160s, so the daemon copies", error->message);
+	snprintf(channel->why, sizeof(channel->why), "%.160s, so the daemon copies",
+		 error->message);
 	return (rx ? sorted_rx_open : sorted_tx_open)(a, channel, request, options, error);
 }
 

@@ -94,7 +94,8 @@ int dpdk_check(const struct device *device, struct error *error)
 			error, EINVAL,
 			"the driver dpdk needs an interface: a name for its TAP, or the NIC's own");
 	if (dpdk_spec(device).steering == STEERING_DEDICATED && dpdk_spec(device).queues > 1)
-		return fail(error, EINVAL, "a dedicated port has one rx queue: leave 'shared_queues' out");
+		return fail(error, EINVAL,
+			    "a dedicated port has one rx queue: leave 'shared_queues' out");
 	return 0;
 }
 

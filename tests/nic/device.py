@@ -20,7 +20,16 @@ DRIVERS = {
     "socket": f"interface = {LINK}",
     "xdp": f"interface = {LINK}",
     "dpdk": f"interface = {LINK}\naddress = {NEAR[4]}/24\nport = net_pcap0,iface={CABLE}",
+    "dpdk-model": f"interface = {LINK}\naddress = {NEAR[4]}/24\nport = net_null0",
 }
+
+
+def ethdev_model(*traits, wire=CABLE):
+    """The environment of a daemon whose net_null0 is the NIC of tests/models/ethdev."""
+    return {
+        "LD_PRELOAD": str(tenants.PROGRAMS / "ethdev-model.so"),
+        "GPUDX_ETHDEV_MODEL": ",".join([wire, *traits]),
+    }
 
 
 class Queue(tenants.Queue):
@@ -95,11 +104,14 @@ def start_device_fixture(request, wire, start_daemon, tmp_path):
 
     def start(rules="", env=None):
         config = tmp_path / "gpudxd.conf"
-        device = f"[device {DEVICE}]\ndriver = {request.param}\n{DRIVERS[request.param]}\n"
+        driver = request.param.removesuffix("-model")
+        device = f"[device {DEVICE}]\ndriver = {driver}\n{DRIVERS[request.param]}\n"
         config.write_text(f"{device}[user root]\ndevices = {DEVICE}\n{rules}\n")
-        with wire.behind_a_tap() if CABLE in device else contextlib.nullcontext():
+        if request.param == "dpdk-model":
+            env = {**ethdev_model(), **(env or {})}
+        with wire.behind_a_tap() if driver == "dpdk" else contextlib.nullcontext():
             daemon = start_daemon("--config", config, "--workers", 1, env=env)
-        return Device(request.param, daemon, stack)
+        return Device(driver, daemon, stack)
 
     with contextlib.ExitStack() as stack:
         yield start

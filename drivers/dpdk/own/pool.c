@@ -112,9 +112,9 @@ static int populate(struct pool *p, unsigned count)
 
 int pool_of_bare_mbufs(struct pool *p, unsigned count, uint16_t room, struct error *error)
 {
-	struct rte_pktmbuf_pool_private about = {
-		.mbuf_data_room_size = room, .flags = room ? RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF : 0
-	};
+	struct rte_pktmbuf_pool_private about = { .mbuf_data_room_size = room,
+						  .flags = room ? RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF
+								: 0 };
 	char name[RTE_MEMPOOL_NAMESIZE];
 
 	begin(name);

@@ -48,7 +48,8 @@ static bool is_for_kernel(const struct channel *channel, const uint8_t *frame, u
 	if (type == ETHER_TYPE_IPV4 && ip[0] == 0x45 && ip[9] == IPPROTO_ICMP &&
 	    !(load_be16(ip + 6) & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET))) {
 		datagram_read_v4(ip + 12, &from);
-		return ip[IPV4_BYTES] == ICMP_ECHO && may_be_answered(&channel->destinations, &from);
+		return ip[IPV4_BYTES] == ICMP_ECHO &&
+		       may_be_answered(&channel->destinations, &from);
 	}
 	if (type == ETHER_TYPE_IPV6 && size > ETHERNET_BYTES + IPV6_BYTES &&
 	    ip[6] == IPPROTO_ICMPV6) {
@@ -56,7 +57,8 @@ static bool is_for_kernel(const struct channel *channel, const uint8_t *frame, u
 		if (ip[IPV6_BYTES] == ICMP6_ECHO_REQUEST)
 			return !address_is_v4(&from) &&
 			       may_be_answered(&channel->destinations, &from);
-		return ip[IPV6_BYTES] == ND_NEIGHBOR_SOLICIT || ip[IPV6_BYTES] == ND_NEIGHBOR_ADVERT;
+		return ip[IPV6_BYTES] == ND_NEIGHBOR_SOLICIT ||
+		       ip[IPV6_BYTES] == ND_NEIGHBOR_ADVERT;
 	}
 	return type == ARP_TYPE;
 }
@@ -72,7 +74,8 @@ static __attribute__((noinline)) enum drop_cause pass_on(struct channel *channel
 	if (a->port.steering != STEERING_DEDICATED)
 		return DROP_STRAY;
 	eal_enter();
-	if (a->port.side != SIDE_TAP || m->nb_segs != 1 || !(copy = rte_pktmbuf_alloc(a->port.pool)))
+	if (a->port.side != SIDE_TAP || m->nb_segs != 1 ||
+	    !(copy = rte_pktmbuf_alloc(a->port.pool)))
 		return DROP_NONE;
 	frame = (uint8_t *)rte_pktmbuf_append(copy, m->data_len);
 	if (frame)
@@ -91,7 +94,8 @@ static __attribute__((noinline)) enum drop_cause pass_on(struct channel *channel
 static enum drop_cause judge_checksum(const struct own_rx *rx, const struct rte_mbuf *m,
 				      const struct datagram *d)
 {
-	if (!d->checksum || (m->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_GOOD)
+	if (!d->checksum ||
+	    (m->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_GOOD)
 		return DROP_NONE;
 	if (!rx->split && datagram_is_intact(d, rte_pktmbuf_mtod_offset(m, void *, d->offset),
 					     rx->owner.port->is_virtual))

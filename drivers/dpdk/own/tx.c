@@ -141,7 +141,8 @@ static void settle(struct own_tx *tx, uint64_t now_ns)
 	rte_eth_tx_descriptor_status(id, tx->owner.queue, 0);
 	collect(tx);
 	/* The second test is for a clock that was set back. */
-	if (tx->oldest != tx->next && (now_ns >= tx->nudge_at || tx->nudge_at - now_ns > 2 * LEAD)) {
+	if (tx->oldest != tx->next &&
+	    (now_ns >= tx->nudge_at || tx->nudge_at - now_ns > 2 * LEAD)) {
 		nudge(tx);
 		tx->nudge_at = now_ns + NUDGE_AFTER;
 	}
@@ -238,8 +239,7 @@ static void stop(struct own_tx *tx)
 	area_unmap(&tx->area);
 }
 
-static int enter(struct own_tx *tx, struct adapter *a, struct channel *channel,
-		 struct error *error)
+static int enter(struct own_tx *tx, struct adapter *a, struct channel *channel, struct error *error)
 {
 	int r = owner_enter(&tx->owner, a, TX, error);
 

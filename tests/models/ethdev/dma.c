@@ -21,7 +21,7 @@ static struct late {
 	char *to;
 	size_t size;
 	char data[];
-} *late, **late_end = &late;
+} * late, **late_end = &late;
 
 /* The latest dma-buf to be registered. */
 static struct {

@@ -11,7 +11,7 @@ static struct rte_flow {
 	rte_be16_t port;
 	uint32_t queue_count;
 	uint16_t queues[QUEUES];
-} *flows;
+} * flows;
 
 int rte_flow_isolate(uint16_t port, int set, struct rte_flow_error *error)
 {
@@ -25,7 +25,8 @@ int rte_flow_isolate(uint16_t port, int set, struct rte_flow_error *error)
 
 static bool is_full(const void *mask, size_t size)
 {
-	return size == 0 || (*(const uint8_t *)mask == 0xff && !memcmp(mask, (char *)mask + 1, size - 1));
+	return size == 0 ||
+	       (*(const uint8_t *)mask == 0xff && !memcmp(mask, (char *)mask + 1, size - 1));
 }
 
 static void read_pattern(struct rte_flow *f, const struct rte_flow_item *items)
@@ -54,7 +55,8 @@ static void read_actions(struct rte_flow *f, const struct rte_flow_action *actio
 	if (actions[0].type == RTE_FLOW_ACTION_TYPE_QUEUE) {
 		f->queues[f->queue_count++] = one->index;
 	} else {
-		REQUIRE(actions[0].type == RTE_FLOW_ACTION_TYPE_RSS && several->queue_num <= QUEUES);
+		REQUIRE(actions[0].type == RTE_FLOW_ACTION_TYPE_RSS &&
+			several->queue_num <= QUEUES);
 		f->queue_count = several->queue_num;
 		memcpy(f->queues, several->queue, f->queue_count * sizeof(*f->queues));
 	}
@@ -117,7 +119,7 @@ bool flows_name(uint16_t queue)
 	return false;
 }
 
-/* Like a NIC's parser, it looks past options and a fragment header, and heeds no lengths. */
+/* Like a NIC's parser, it looks past options and an extension header, and heeds no lengths. */
 static const uint8_t *find_udp(const uint8_t *frame, size_t size, bool *v4)
 {
 	const uint8_t *ip = frame + RTE_ETHER_HDR_LEN;
@@ -133,6 +135,9 @@ static const uint8_t *find_udp(const uint8_t *frame, size_t size, bool *v4)
 		if (next == IPPROTO_FRAGMENT) {
 			next = ip[42] || (ip[43] & 0xf8) ? 0 : ip[40];
 			at += 8;
+		} else if (next == IPPROTO_DSTOPTS) {
+			next = ip[40];
+			at += 8 + (size_t)ip[41] * 8;
 		}
 	} else {
 		return NULL;

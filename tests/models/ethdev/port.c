@@ -86,7 +86,9 @@ const char *rte_bus_name(const struct rte_bus *bus)
 int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	const struct rte_eth_desc_lim limits = { .nb_max = DESCRIPTORS, .nb_min = 32, .nb_align = 32 };
+	const struct rte_eth_desc_lim limits = { .nb_max = DESCRIPTORS,
+						 .nb_min = 32,
+						 .nb_align = 32 };
 	int r = REAL(rte_eth_dev_info_get)(port, info);
 
 	pthread_once(&once, plug_in);
@@ -99,7 +101,8 @@ int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
 	info->dev_capa = has("static") ? 0 : RTE_ETH_DEV_CAPA_RUNTIME_RX_QUEUE_SETUP;
 	info->flow_type_rss_offloads = 0;
 	info->rx_queue_offload_capa = RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_TIMESTAMP;
-	info->tx_offload_capa = RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
+	info->tx_offload_capa =
+		RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
 	if (!has("no-split")) {
 		info->rx_queue_offload_capa |= RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT;
 		info->rx_seg_capa = (struct rte_eth_rxseg_capa){ .multi_pools = 1, .max_nseg = 2 };

@@ -35,9 +35,9 @@ static void arrive(const uint8_t *bytes, size_t size, uint64_t time_ns)
 	struct rx_queue *q = &queues[MAX(chosen, 0)];
 	struct frame *f;
 
-	if (chosen < 0 || !q->is_started || size > nic.conf.rxmode.mtu + RTE_ETHER_HDR_LEN)
+	if (chosen < 0 || !q->is_started)
 		return;
-	if (q->waiting == MAX_WAITING) {
+	if (q->waiting == MAX_WAITING || size > nic.conf.rxmode.mtu + RTE_ETHER_HDR_LEN) {
 		nic.missed++;
 		return;
 	}
@@ -179,7 +179,8 @@ int rte_eth_rx_queue_setup(uint16_t port, uint16_t queue, uint16_t count, unsign
 	q->split = 0;
 	q->stamp_flag = 0;
 	if (!pool) {
-		REQUIRE(!has("no-split") && conf->rx_nseg == 2 && (conf->offloads & split) == split);
+		REQUIRE(!has("no-split") && conf->rx_nseg == 2 &&
+			(conf->offloads & split) == split);
 		q->split = conf->rx_seg[0].split.length;
 		q->pools[0] = conf->rx_seg[0].split.mp;
 		q->pools[1] = conf->rx_seg[1].split.mp;

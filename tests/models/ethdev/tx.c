@@ -24,7 +24,8 @@ static void finish_checksum(const struct rte_mbuf *m, uint8_t *frame)
 	uint16_t sum = (uint16_t)~rte_raw_cksum(udp, (size_t)(frame + m->pkt_len - udp));
 
 	REQUIRE(nic.conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_UDP_CKSUM);
-	REQUIRE(m->ol_flags & (frame[m->l2_len] >> 4 == 4 ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6));
+	REQUIRE(m->ol_flags &
+		(frame[m->l2_len] >> 4 == 4 ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6));
 	sum = sum ? sum : UINT16_MAX;
 	memcpy(udp + 6, &sum, sizeof(sum));
 }
@@ -182,7 +183,8 @@ bool tx_holds(uint64_t iova, size_t size)
 {
 	for (const struct tx_queue *q = queues; q < queues + QUEUES; q++)
 		for (uint32_t i = q->freed; i != q->posted; i++)
-			if (rte_mbuf_data_iova(rte_pktmbuf_lastseg(q->mbufs[i % DESCRIPTORS])) - iova <
+			if (rte_mbuf_data_iova(rte_pktmbuf_lastseg(q->mbufs[i % DESCRIPTORS])) -
+				    iova <
 			    size)
 				return true;
 	return false;
