@@ -80,7 +80,7 @@ static bool wants_spares(const struct port *port, enum direction direction)
 	const uint64_t chains = RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
 
 	if (direction == TX)
-		return port->steering != STEERING_OFF &&
+		return port->steering != STEERING_OFF && !port->is_virtual &&
 		       (port->info.tx_offload_capa & chains) == chains;
 	return port->steering == STEERING_RESTART ||
 	       (port->steering == STEERING_AUTO &&

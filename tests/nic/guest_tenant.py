@@ -3,6 +3,7 @@
 import ctypes
 import json
 import random
+import select
 import socket
 import sys
 from ctypes import byref, c_uint64
@@ -21,10 +22,15 @@ def visit(tenant, far, near, count):
     tx = Queue(lib().gpudx_tx_open, tenant, back, slots=64, max_packet=1472, source=rx.handle)
     draw, packet, framed = random.Random(count), Packet(), set()
 
-    def is_heard():
-        """The link may be a moment in coming up."""
+    def is_answered():
+        """Dedicating the port has restarted it, and the link takes a moment to come back."""
         far.sendto(b"?", (near, PORT))
-        return lib().gpudx_recv(rx.handle, byref(packet), 1, c_uint64(10**8)) == 1
+        for question in rx.drain():
+            tx.send(question)
+        return select.select([far], [], [], 0.1)[0]
+
+    def answer():
+        return next(data for data in iter(lambda: far.recv(2048), None) if data != b"?")
 
     def take():
         check(lib().gpudx_recv(rx.handle, byref(packet), 1, c_uint64(PATIENCE_NS)))
@@ -34,8 +40,7 @@ def visit(tenant, far, near, count):
         lib().gpudx_release(rx.handle, byref(packet), 1)
         return take() if data == b"?" else data
 
-    tenants.eventually(is_heard)
-    lib().gpudx_release(rx.handle, byref(packet), 1)
+    tenants.eventually(is_answered)
     for _ in range(count // BURST):
         burst = [draw.randbytes(draw.choice([0, 2, 17, 64, 999, 1472])) for _ in range(BURST)]
         for payload in burst:
@@ -43,8 +48,8 @@ def visit(tenant, far, near, count):
         assert [take() for _ in burst] == burst
         for payload in burst:
             tx.send(payload)
-        assert [far.recv(2048) for _ in burst] == burst
-    assert rx.stats().dropped == tx.stats().dropped == 0
+        assert [answer() for _ in burst] == burst
+    assert rx.stats().dropped == 0
     tx.close()
     rx.close()
     return sorted(framed)

@@ -199,6 +199,8 @@ static int check_port(const struct port *port, const struct channel *channel, st
 		return error_result(error);
 	if (port->steering == STEERING_OFF)
 		return fail(error, EOPNOTSUPP, "the device has 'steering = off'");
+	if (port->is_virtual)
+		return fail(error, EOPNOTSUPP, "%s is a virtual port", port->name);
 	if (!(offloads & RTE_ETH_TX_OFFLOAD_UDP_CKSUM))
 		return fail(error, EOPNOTSUPP, "%s cannot make UDP checksums", port->name);
 	if (!(port->info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS))
