@@ -5,6 +5,7 @@ import ctypes
 import os
 import re
 from ctypes import byref, c_uint64
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from service.restart.tenants import PATIENCE_NS, Packet, check, lib
 from nic.wire import CABLE, LINK, NEAR, from_address, to_address
 
 DEVICE = "wire0"
+ON_GPU = "GPUDX_TEST_QUEUES_ON_GPU"  # set in a pytest whose queues are those of kernel_side.py
 
 # A driver joins the suite with a line here: the rest of its [device] section.
 DRIVERS = {
@@ -69,6 +71,7 @@ class Device:
         self.driver, self.daemon, self.stack = driver, daemon, stack
         stack.enter_context(tenants.using(daemon))
         self.first = self.tenant()
+        self.queue = import_module("nic.kernel_side").Queue if ON_GPU in os.environ else Queue
 
     def tenant(self):
         return self.stack.enter_context(tenants.Tenant())
@@ -84,11 +87,13 @@ class Device:
             os.seteuid(0)
 
     def rx(self, url, tenant=None):
-        return Queue(lib().gpudx_rx_open, tenant or self.first, url, slots=256, ring_bytes=1 << 20)
+        return self.queue(
+            lib().gpudx_rx_open, tenant or self.first, url, slots=256, ring_bytes=1 << 20
+        )
 
     def tx(self, url, source=None, max_packet=2048):
         options = {"slots": 64, "max_packet": max_packet, "source": source and source.handle}
-        return Queue(lib().gpudx_tx_open, self.first, url, **options)
+        return self.queue(lib().gpudx_tx_open, self.first, url, **options)
 
     def report(self, queue):
         listed = tenants.ctl(self.daemon, "queues")["queues"]
