@@ -26,7 +26,7 @@ struct device_slot {
 	unsigned worker_count;
 	unsigned queues;
 	struct list closing;     /* queues between queue_unlist() and queue_free() */
-	struct counters *closed; /* of the queues that are gone, by direction */
+	struct counters *closed; /* of the queues that are gone, by queue_kind() */
 };
 
 /* The live part of the daemon's record: no id is used twice, and no total falls. */
@@ -34,7 +34,7 @@ struct daemon_live {
 	uint64_t last_tenant, last_queue, last_region;
 	struct {
 		char name[32];
-		struct counters closed[2];
+		struct counters closed[3];
 	} devices[DEVICE_SLOTS];
 };
 

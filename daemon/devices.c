@@ -124,7 +124,7 @@ struct device_slot *device_for(struct daemon *daemon, const struct url *url,
 	     slot < daemon->devices + daemon->device_count; slot++) {
 		const struct driver *driver = slot->device.driver;
 
-		if (driver->rma || strcmp(driver->scheme, url->scheme) != 0)
+		if (!driver->scheme || strcmp(driver->scheme, url->scheme) != 0)
 			continue;
 		if (driver->default_device &&
 		    strcmp(slot->device.name, driver->default_device) == 0)

@@ -76,10 +76,10 @@ static void write_counter(FILE *out, const char *scope, enum counter_kind kind, 
 }
 
 static void add_queues(struct counters *sum, struct list *queues, const struct device_slot *device,
-		       enum direction direction)
+		       unsigned kind)
 {
 	list_for_each(struct queue, q, queues, link)
-		if (q->device == device && queue_direction(q) == direction)
+		if (q->device == device && queue_kind(q) == kind)
 			counters_add(sum, &queue_ring(q)->counters);
 }
 
@@ -90,7 +90,7 @@ static void write_devices(struct daemon *daemon, FILE *out, enum counter_kind ki
 		struct device_slot *device = &daemon->devices[i];
 		char labels[64];
 
-		if (device->device.driver->rma)
+		if (!device->device.driver->scheme)
 			continue;
 		snprintf(labels, sizeof(labels), "device=\"%s\"", device->device.name);
 		for (enum direction direction = RX; direction <= TX; direction++) {
@@ -195,12 +195,12 @@ static void write_rma_counters(const struct scrape *s, enum counter_kind kind)
 	heading(s->out, "device_rma_", rma_kinds[kind].name, "counter", rma_kinds[kind].help);
 	for (unsigned i = 0; i < s->daemon->device_count; i++) {
 		struct device_slot *device = &s->daemon->devices[i];
-		struct counters sum = device->closed[TX];
+		struct counters sum = device->closed[RMA_KIND];
 
 		if (!device->device.driver->rma)
 			continue;
-		add_queues(&sum, &s->daemon->queues, device, TX);
-		add_queues(&sum, &device->closing, device, TX);
+		add_queues(&sum, &s->daemon->queues, device, RMA_KIND);
+		add_queues(&sum, &device->closing, device, RMA_KIND);
 		snprintf(labels, sizeof(labels), "device=\"%s\"", device->device.name);
 		write_rma_counter(s->out, "device_rma_", kind, labels, &sum);
 	}

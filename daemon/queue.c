@@ -313,7 +313,7 @@ const char *queue_why_ended(const struct queue *q, int code)
 
 void queue_refresh(struct queue *q)
 {
-	if (q->device->device.driver->refresh)
+	if (!q->rma && q->device->device.driver->refresh)
 		q->device->device.driver->refresh(&q->task.channel);
 }
 
@@ -328,7 +328,7 @@ void queue_free(struct queue *q)
 {
 	const struct counters *counters = &queue_ring(q)->counters;
 
-	counters_add(&q->device->closed[queue_direction(q)], counters);
+	counters_add(&q->device->closed[queue_kind(q)], counters);
 	if (!q->rma)
 		counters_add(&q->tenant->live->closed[queue_direction(q)], counters);
 	tenant_charge_kept(q->tenant, -KEPT_A_QUEUE);

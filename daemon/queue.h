@@ -71,6 +71,14 @@ static inline enum direction queue_direction(const struct queue *q)
 	return q->task.channel.ring.geometry.direction;
 }
 
+#define RMA_KIND 2U
+
+/* RX, TX or RMA_KIND. A device may have all three, and keeps a total for each. */
+static inline unsigned queue_kind(const struct queue *q)
+{
+	return q->rma ? RMA_KIND : queue_direction(q);
+}
+
 /* queue.c: on the control thread */
 
 /* Checks the tenant's request, picks a device and a worker, and charges. `from` may be NULL. */

@@ -90,7 +90,7 @@ enum poll_result {
 
 struct driver {
 	const char *name;
-	const char *scheme;
+	const char *scheme; /* of its packet queues, or NULL if it has none */
 
 	const char *default_device; /* the name of one that exists with no configuration, or NULL */
 
@@ -101,7 +101,7 @@ struct driver {
 	/* Once for each device, at the start. */
 	void (*describe)(struct device *device);
 
-	/* A driver with this has RMA queues, the scheme "rma", and none of what follows. */
+	/* Its RMA queues, or NULL. All that follows is for packet queues alone. */
 	const struct rma_driver *rma;
 
 	/* Whether a configured device takes a URL of this scheme. The default one takes the rest.

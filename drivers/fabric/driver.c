@@ -189,7 +189,6 @@ static const struct rma_driver fabric_rma = {
 
 const struct driver fabric_driver = {
 	.name = "fabric",
-	.scheme = "rma",
 	.keys = keys,
 	.check = check,
 	.describe = describe,

@@ -168,7 +168,6 @@ static const struct rma_driver local_rma = {
 
 const struct driver local_driver = {
 	.name = "local",
-	.scheme = "rma",
 	.default_device = "local",
 	.describe = local_describe,
 	.rma = &local_rma,
