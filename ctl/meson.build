@@ -11,6 +11,7 @@ executable(
   'doctor/peers.c',
   'doctor/probe.c',
   'doctor/rdma.c',
+  'doctor/verbs.c',
   'doctor/xdp.c',
   'evict.c',
   'fetch.c',

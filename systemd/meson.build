@@ -13,7 +13,7 @@ install_data(
   'gpudxd.socket',
   install_dir: 'lib/systemd/system',
 )
-install_data('dpdk.conf', 'xdp.conf', install_dir: get_option('datadir') / 'gpudx')
+install_data('dpdk.conf', 'verbs.conf', 'xdp.conf', install_dir: get_option('datadir') / 'gpudx')
 install_data('sysctl.conf', rename: '50-gpudxd.conf', install_dir: 'lib/sysctl.d')
 install_data('sysusers.conf', rename: 'gpudxd.conf', install_dir: 'lib/sysusers.d')
 install_data('tmpfiles.conf', rename: 'gpudxd.conf', install_dir: 'lib/tmpfiles.d')

@@ -1,6 +1,7 @@
-/* The verbs driver: RoCE and InfiniBand, through rdma-core. */
+/* The verbs driver: RoCE, InfiniBand and raw Ethernet, through rdma-core. */
 #include <stdio.h>
 
+#include "drivers/verbs/raw/raw.h"
 #include "drivers/verbs/rc.h"
 
 static void verbs_describe(struct device *device)
@@ -9,7 +10,8 @@ static void verbs_describe(struct device *device)
 
 	if (!name)
 		name = *device->interface ? device->interface : "the first active port";
-	snprintf(device->description, sizeof(device->description), "RDMA verbs, on %s", name);
+	snprintf(device->description, sizeof(device->description), "RDMA verbs%s, on %s",
+		 raw_is_on(device) ? " and raw packets" : "", name);
 }
 
 /* A QP pins a request for each work, with room for a payload inline. */
@@ -74,8 +76,15 @@ static const struct rma_driver rc_driver = {
 
 const struct driver verbs_driver = {
 	.name = "verbs",
-	.scheme = "rma",
+	.scheme = "udp",
 	.keys = verbs_port_keys,
+	.check = raw_check,
 	.describe = verbs_describe,
 	.rma = &rc_driver,
+	.claims = raw_claims,
+	.may_reach_gpus = raw_may_reach_gpus,
+	.open = raw_open,
+	.close = raw_close,
+	.poll = { [RX] = raw_rx_poll, [TX] = raw_tx_poll },
+	.refresh = raw_refresh,
 };

@@ -51,6 +51,7 @@ int verbs_register_again(const struct verbs_port *port, const struct pinned *pin
 {
 	const struct memory *m = pinned->memory;
 
+	access |= port->more_access;
 	if (!pinned->is_dma_buf)
 		return verbs_register(port, m->host ? m->host : (char *)m->gpu, pinned->size,
 				      access, ret, error);

@@ -10,6 +10,7 @@
 struct wish {
 	const char *name; /* or NULL */
 	uint32_t port, gid_index, ifindex;
+	bool is_for_packets;
 };
 
 static int check_range(const char *value, unsigned least, unsigned most, struct error *error)
@@ -45,6 +46,14 @@ static int check_service_level(const char *value, struct error *error)
 	return check_range(value, 0, 15, error);
 }
 
+static int check_switch(const char *value, struct error *error)
+{
+	bool on;
+
+	return text_to_bool(value, &on) ? 0
+					: fail(error, EINVAL, "'%.40s' is not on or off", value);
+}
+
 const struct driver_key verbs_port_keys[] = {
 	{ "rdma_device", check_name },
 	{ "rdma_port", check_port },
@@ -52,6 +61,8 @@ const struct driver_key verbs_port_keys[] = {
 	{ "pkey_index", check_byte },
 	{ "traffic_class", check_byte },
 	{ "service_level", check_service_level },
+	{ "udp", check_switch },
+	{ "verify_checksums", check_switch },
 	{ NULL, NULL },
 };
 
@@ -92,13 +103,21 @@ static bool choose_gid(struct verbs_port *port, const struct wish *wish)
 
 		if (rank(&all[i], wish) > best &&
 		    ibv_query_port(port->context, (uint8_t)all[i].port_num, &link) == 0 &&
-		    link.state == IBV_PORT_ACTIVE) {
+		    (link.state == IBV_PORT_ACTIVE || wish->is_for_packets)) {
 			best = rank(&all[i], wish);
 			port->link = link;
 			port->gid = all[i];
 		}
 	}
 	return best > 0;
+}
+
+/* With RoCE turned off, a port has no GID by which to tell its interface. */
+static bool take_named_port(struct verbs_port *port, const struct wish *wish)
+{
+	port->gid.port_num = wish->port == ANY ? 1 : wish->port;
+	return wish->is_for_packets && wish->name &&
+	       ibv_query_port(port->context, (uint8_t)port->gid.port_num, &port->link) == 0;
 }
 
 static int find(struct ibv_device **all, const struct device *device, const struct wish *wish,
@@ -120,7 +139,8 @@ static int find(struct ibv_device **all, const struct device *device, const stru
 			why_closed = errno;
 			continue;
 		}
-		if (ibv_query_device(port->context, &port->limits) == 0 && choose_gid(port, wish))
+		if (ibv_query_device(port->context, &port->limits) == 0 &&
+		    (choose_gid(port, wish) || take_named_port(port, wish)))
 			return 0;
 		verbs_port_close(port);
 	}
@@ -135,19 +155,26 @@ static int find(struct ibv_device **all, const struct device *device, const stru
 		return fail_errno(error, "device '%s': cannot open %s in /dev/infiniband",
 				  device->name, closed);
 	}
+	if (wish->is_for_packets)
+		return fail(error, ENODEV,
+			    "device '%s': no RDMA port is known to be %s's: bring that up, or set "
+			    "rdma_device; see 'rdma link'",
+			    device->name, device->interface);
 	return fail(error, ENETDOWN,
 		    "device '%s': no RDMA port is active and has the GID asked for%s%s; see "
 		    "'ibv_devinfo -v'",
 		    device->name, *device->interface ? " on " : "", device->interface);
 }
 
-int verbs_port_open(const struct device *device, struct verbs_port *port, struct error *error)
+static int open_port(const struct device *device, bool for_packets, struct verbs_port *port,
+		     struct error *error)
 {
 	struct wish wish = {
 		.name = device_setting(device, "rdma_device"),
 		.port = number_of(device, "rdma_port", ANY),
-		.gid_index = number_of(device, "gid_index", ANY),
+		.gid_index = for_packets ? ANY : number_of(device, "gid_index", ANY),
 		.ifindex = *device->interface ? if_nametoindex(device->interface) : ANY,
+		.is_for_packets = for_packets,
 	};
 	struct ibv_device **all;
 	int r;
@@ -168,6 +195,23 @@ int verbs_port_open(const struct device *device, struct verbs_port *port, struct
 	if (!port->pd)
 		return fail_errno(error, "%s gives no protection domain", verbs_port_name(port));
 	return 0;
+}
+
+int verbs_port_open(const struct device *device, struct verbs_port *port, struct error *error)
+{
+	return open_port(device, false, port, error);
+}
+
+int verbs_port_open_ethernet(const struct device *device, struct verbs_port *port,
+			     struct error *error)
+{
+	int r = open_port(device, true, port, error);
+
+	if (r == 0 && !verbs_port_is_roce(port))
+		return fail(error, EINVAL,
+			    "%s's link layer is InfiniBand, and udp = on needs Ethernet",
+			    verbs_port_name(port));
+	return r;
 }
 
 void verbs_port_close(struct verbs_port *port)

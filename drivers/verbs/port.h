@@ -13,12 +13,17 @@ struct verbs_port {
 	struct ibv_gid_entry gid; /* with its index, and the port's number */
 	uint16_t pkey_index;
 	uint8_t traffic_class, service_level;
+	unsigned more_access; /* that every registration asks for */
 };
 
 extern const struct driver_key verbs_port_keys[];
 
 /* Looks the hardware up afresh: it may come, go or change its address under a running daemon. */
 int verbs_port_open(const struct device *device, struct verbs_port *port, struct error *error);
+
+/* For raw packets: the link may be down, and a port that is named needs no GID. */
+int verbs_port_open_ethernet(const struct device *device, struct verbs_port *port,
+			     struct error *error);
 
 /* Takes a port that is zeroed or half open. */
 void verbs_port_close(struct verbs_port *port);

@@ -12,7 +12,7 @@ import pytest
 from service.restart import tenants
 from service.restart.tenants import PATIENCE_NS, Packet, check, lib
 
-from nic.wire import CABLE, LINK, NEAR, from_address, to_address
+from nic.wire import CABLE, LINK, NEAR, finish_checksums, from_address, to_address
 
 DEVICE = "wire0"
 ON_GPU = "GPUDX_TEST_QUEUES_ON_GPU"  # set in a pytest whose queues are those of kernel_side.py
@@ -23,6 +23,7 @@ DRIVERS = {
     "xdp": f"interface = {LINK}",
     "dpdk": f"interface = {LINK}\naddress = {NEAR[4]}/24\nport = net_pcap0,iface={CABLE}",
     "dpdk-model": f"interface = {LINK}\naddress = {NEAR[4]}/24\nport = net_null0",
+    "verbs": f"interface = {LINK}\nudp = on",
 }
 
 
@@ -31,6 +32,19 @@ def ethdev_model(*traits, wire=CABLE):
     return {
         "LD_PRELOAD": str(tenants.PROGRAMS / "ethdev-model.so"),
         "GPUDX_ETHDEV_MODEL": ",".join([wire, *traits]),
+    }
+
+
+def verbs_model(wire):
+    """The environment of a daemon whose NIC is that of tests/models/verbs."""
+    if not (tenants.PREFIX / "lib/gpudx/verbs.so").exists():
+        pytest.skip("this install has no verbs driver")
+    with wire.far():
+        finish_checksums()  # which also has it cut up its trains, as for a cable
+    return {
+        "LD_PRELOAD": str(tenants.PROGRAMS / "verbs-model.so"),
+        "GPUDX_VERBS_WIRE": LINK,
+        "GPUDX_VERBS_TRAITS": "lags",
     }
 
 
@@ -112,6 +126,10 @@ def start_device_fixture(request, wire, start_daemon, tmp_path):
         driver = request.param.removesuffix("-model")
         device = f"[device {DEVICE}]\ndriver = {driver}\n{DRIVERS[request.param]}\n"
         config.write_text(f"{device}[user root]\ndevices = {DEVICE}\n{rules}\n")
+        if request.param == "verbs":
+            if request.node.get_closest_marker("gpu"):
+                pytest.skip("the NIC's model reaches only the GPU's model")
+            env = {**verbs_model(wire), **(env or {})}
         if request.param == "dpdk-model":
             env = {**ethdev_model(), **(env or {})}
         with wire.behind_a_tap() if driver == "dpdk" else contextlib.nullcontext():

@@ -86,8 +86,10 @@ TEST(buffers_lie_apart_in_the_area_with_aligned_payloads)
 
 TEST(no_buffer_has_two_holders_and_none_is_lost)
 {
-	enum { SLOTS = 256 };
-	uint32_t nic[SLOTS], nic_count = 0, of_slot[SLOTS], dropped = 0;
+	enum {
+		SLOTS = 256
+	};
+	uint32_t nic[SLOTS], nic_count = 0, of_slot[SLOTS] = { 0 }, dropped = 0;
 	uint64_t bytes = 0, word, released = RING_FIRST_SEQ;
 	bool is_out[SLOTS] = { 0 };
 	unsigned short seed[3] = { 7 };

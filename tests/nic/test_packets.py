@@ -211,7 +211,7 @@ def test_no_user_can_take_part_in_anothers_port(wire, two_users):
     device, owner, other = two_users
     far, secret = wire.far_udp(FAR[4]), random.Random(1).randbytes(16)
     beside = device.rx(url(NEAR[4], 5001), other)
-    options = ["", "?share=on", "?fanout=on"]
+    options = ["", "?fanout=on", *(["?share=on"] if device.driver != "verbs" else [])]
     for own in options:
         rx = device.rx(url(NEAR[4], 5000, own), owner)
         for asked in options:
@@ -323,8 +323,10 @@ def test_an_oversized_frame_arrives_whole_or_is_counted(wire, device, version):
         with end:
             net.change_link(net.IFLA_MTU, struct.pack("I", 3400))
     large = random.Random(version).randbytes(3300)
-    for payload in (large, b"next"):
-        far.sendto(payload, (NEAR[version], 5000))
+    far.sendto(large, (NEAR[version], 5000))
+    if device.driver == "verbs":  # its queue pair stops at such a frame, and is restarted
+        eventually(lambda: device.drops(rx))
+    far.sendto(b"next", (NEAR[version], 5000))
     taken = list(iter(rx.recv, b"next"))
     assert taken in ([], [large])
     eventually(lambda: rx.stats().dropped == 1 - len(taken))

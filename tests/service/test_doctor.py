@@ -379,6 +379,31 @@ def test_rdma_ports(host):
     assert said(host, "rdma") == lines[:3]
 
 
+def test_what_raw_verbs_need(bare, daemon):
+    host, process = bare, f"proc/{daemon.process.pid}"
+    host.write(f"{process}/comm", "gpudxd")
+    for name, layer in [("mlx5_0", "Ethernet"), ("mlx5_1", "InfiniBand"), ("mlx4_0", "Ethernet")]:
+        folder, driver = f"sys/class/infiniband/{name}", f"sys/bus/pci/drivers/{name[:4]}_core"
+        host.write(f"{folder}/ports/1/link_layer", layer)
+        host.write(f"{folder}/device/vendor", "0x15b3")
+        host.write(f"{driver}/bind", "")
+        host.link(host.root / folder / "device/driver", driver)
+    host.write("sys/class/infiniband/rxe0/ports/1/link_layer", "Ethernet")
+    assert said(host, "verbs", socket=daemon.socket) == []
+    host.write(f"{process}/maps", "7f00-7f01 r-xp 0 0:0 1 /usr/lib/gpudx/verbs.so")
+    lines = said(host, "verbs", socket=daemon.socket)
+    expect(lines, "ok", "mlx5_0", "flow steering")
+    expect(lines, "note", "mlx5_1", "no Ethernet port")
+    expect(lines, "note", "mlx4_0", "log_num_mgm_entry_size=-1")
+    expect(lines, "note", "rxe0", "not known")
+    expect(lines, "note", "lacks CAP_NET_ADMIN CAP_NET_RAW", "verbs.conf")
+    host.write(f"{process}/status", "CapEff:\t0000000000003000")
+    host.write("sys/module/mlx4_core/parameters/log_num_mgm_entry_size", -1)
+    lines = said(host, "verbs", socket=daemon.socket)
+    expect(lines, "ok", "has the capabilities")
+    expect(lines, "note", "mlx4_0", "no dma-buf")
+
+
 def test_a_host_that_is_not_ready_for_dpdk(bare, daemon):
     host, process = bare, f"proc/{daemon.process.pid}"
     host.write(f"{process}/comm", "gpudxd")
