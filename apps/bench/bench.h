@@ -57,6 +57,7 @@ extern struct settings {
 	bool json;
 	bool host;
 	double seconds; /* of one timed run */
+	const char *nic, *far_port;
 
 	uint64_t repeats;
 	uint64_t blocks;
@@ -80,6 +81,8 @@ extern struct settings {
 	uint64_t fragment;
 	uint64_t buffers;
 	uint64_t typed_window;
+	uint64_t dedicated;
+	uint64_t mtu;
 } settings;
 
 /* Without CUDA this is a constant, and the compiler drops the calls that it guards. */

@@ -30,6 +30,8 @@ static void print_help(void)
 	       "  --seconds S          the length of one timed run (%g)\n"
 	       "  --cpus N,N...        the CPUs to pin threads to, in order of use\n"
 	       "  --set KEY=VALUE,...  turn knobs; values may end in K, M or G\n"
+	       "  --nic FILE           nic: use the dpdk device of this configuration, and\n"
+	       "  --far-port DEVARGS   drive the far end of its cable from this port\n"
 	       "  --list               print the names of the cases\n"
 	       "  --help, --version\n\nBenchmarks:\n",
 	       settings.seconds);
@@ -108,6 +110,8 @@ int main(int argc, char **argv)
 		{ "seconds", required_argument, NULL, 't' },
 		{ "cpus", required_argument, NULL, 'c' },
 		{ "set", required_argument, NULL, 's' },
+		{ "nic", required_argument, NULL, 'n' },
+		{ "far-port", required_argument, NULL, 'f' },
 		{ "list", no_argument, NULL, 'l' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'V' },
@@ -136,6 +140,12 @@ int main(int argc, char **argv)
 		case 's':
 			ok = settings_parse(optarg);
 			break;
+		case 'n':
+			settings.nic = optarg;
+			break;
+		case 'f':
+			settings.far_port = optarg;
+			break;
 		case 'l':
 			list = true;
 			break;
@@ -149,6 +159,10 @@ int main(int argc, char **argv)
 			fprintf(stderr, "See gpudx-bench --help.\n");
 			ok = false;
 		}
+	}
+	if (ok && !settings.nic != !settings.far_port) {
+		fprintf(stderr, "gpudx-bench: --nic and --far-port go together\n");
+		ok = false;
 	}
 	return ok ? run(argv + optind, list) : 2;
 }

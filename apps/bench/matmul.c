@@ -28,12 +28,13 @@ void client_submit(struct matmul_client *client, struct matmul_call *call)
 		fail("%s", matmul_last_error());
 }
 
-static uint16_t wait_for_port(pid_t server)
+static uint16_t wait_for_port(pid_t server, const char *host)
 {
 	uint64_t start = gpudx_now();
-	char port[16];
+	char line[64], port[16];
 
-	while (!read_field(scratch_log(), "serving " LOOPBACK, port, sizeof(port))) {
+	snprintf(line, sizeof(line), "serving %s", host);
+	while (!read_field(scratch_log(), line, port, sizeof(port))) {
 		program_check(server, "gpudx-matmul");
 		if (gpudx_now() - start > 4 * PATIENCE)
 			fail("gpudx-matmul never says that it is serving");
@@ -56,21 +57,30 @@ static void warm_up(struct service service, const struct problems *problems)
 	free(c);
 }
 
-struct service service_start(const struct problems *problems)
+pid_t server_start(const char *host, uint16_t *port)
 {
-	struct service service = { .daemon = daemon_start(1) };
-	const char *url = LOOPBACK ":0", *device = ON_GPU ? "--device=gpu" : "--device=cpu";
-	const char *argv[8] = { "gpudx-matmul", "serve", url, device };
+	char url[64], blocks[32];
+	const char *argv[8] = { "gpudx-matmul", "serve", url,
+				ON_GPU ? "--device=gpu" : "--device=cpu" };
 	size_t argc = 4;
-	char blocks[32];
+	pid_t server;
 
+	snprintf(url, sizeof(url), "%s:%u", host, *port);
 	snprintf(blocks, sizeof(blocks), "--blocks=%u", (unsigned)settings.serve_blocks);
 	if (settings.serve_blocks)
 		argv[argc++] = blocks;
 	if (queue_options(ON_GPU).flags & GPUDX_QUEUE_BUSY_POLL)
 		argv[argc++] = "--busy-poll";
-	service.server = program_start(argv);
-	service.port = wait_for_port(service.server);
+	server = program_start(argv);
+	*port = wait_for_port(server, host);
+	return server;
+}
+
+struct service service_start(const struct problems *problems)
+{
+	struct service service = { .daemon = daemon_start(1) };
+
+	service.server = server_start(LOOPBACK, &service.port);
 	warm_up(service, problems);
 	return service;
 }

@@ -50,6 +50,9 @@ struct service {
 struct service service_start(const struct problems *problems);
 void service_stop(struct service service);
 
+/* The server alone, on the daemon of GPUDX_SOCKET. Once it serves, its port is in `*port`. */
+pid_t server_start(const char *host, uint16_t *port);
+
 struct matmul_client *client_open(uint16_t port);
 void client_submit(struct matmul_client *client, struct matmul_call *call);
 

@@ -1,4 +1,5 @@
 bench_sources = files(
+  '../matmul/openblas.c',
   'daemon.c',
   'datatype.c',
   'datatype_costs.c',
@@ -24,6 +25,13 @@ bench_sources = files(
   'mps.c',
   'mps_control.c',
   'nic.c',
+  'nic_cable.c',
+  'nic_config.c',
+  'nic_frames.c',
+  'nic_matmul.c',
+  'nic_rival.c',
+  'nic_small.c',
+  'nic_veth.c',
   'ping.c',
   'problems.c',
   'process.c',
@@ -48,7 +56,7 @@ bench_sources = files(
   'udp_rx.c',
   'udp_tx.c',
 )
-bench_deps = [gpudx, matmul_client, jansson, threads, m]
+bench_deps = [gpudx, matmul_client, inih, jansson, threads, dl, m]
 if nvcc.found()
   bench_sources += [files('../matmul/cublas.c', 'gemm.c', 'gpu.c')]
   bench_sources += files('../../dataplane/rma/proxy.c', 'rma_descriptors.c')
@@ -64,7 +72,7 @@ if libfabric.found()
   )
 endif
 if libxdp.found() and libbpf.found()
-  bench_sources += files('nic_veth.c', 'nic_xdp.c', 'nic_xsk.c')
+  bench_sources += files('nic_xdp.c', 'nic_xsk.c')
   bench_deps += declare_dependency(compile_args: '-DHAVE_LIBXDP', dependencies: [libxdp, libbpf])
 endif
 
@@ -72,6 +80,7 @@ bench_scripts = get_option('libexecdir') / 'gpudx'
 install_data('datatype_torch.py', 'frames_spead2.py', 'frames_torch.py', install_dir: bench_scripts)
 mpi_programs = get_option('libexecdir') / 'gpudx-mpi'
 subdir('mpi')
+subdir('nic_dpdk')
 
 executable(
   'gpudx-bench',
@@ -80,6 +89,7 @@ executable(
     '-DSCRIPT_FOLDER="@0@"'.format(bench_scripts),
     '-DMPI_FOLDER="@0@"'.format(mpi_programs),
     '-DPRELOAD_FOLDER="@0@"'.format(preload_dir),
+    '-DPLUGIN_FOLDER="@0@"'.format(plugin_folder),
   ],
   include_directories: project_inc,
   dependencies: bench_deps,

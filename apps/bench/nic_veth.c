@@ -1,8 +1,10 @@
 /* Links of the benchmark's own, made without the `ip` program. */
 #include <fcntl.h>
 #include <net/if.h>
+#include <net/if_arp.h>
 #include <sched.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -77,13 +79,20 @@ static void make_pair(const char *near, const char *far)
 		fail("the kernel refused a veth, with error %d", -reply.answer.error);
 }
 
-static void configure(const char *name, unsigned long call, struct ifreq request)
+static struct ifreq configure(const char *name, unsigned long call, struct ifreq request)
 {
 	int fd = (int)must(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
 
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
-	must(ioctl(fd, call, &request), name);
+	if (ioctl(fd, call, &request) < 0)
+		fail("the interface %s: %s", name, strerror(errno));
 	close(fd);
+	return request;
+}
+
+void link_raise(const char *name)
+{
+	configure(name, SIOCSIFFLAGS, (struct ifreq){ .ifr_flags = IFF_UP });
 }
 
 void veth_make(const char *near, const char *far, in_addr_t address)
@@ -94,8 +103,41 @@ void veth_make(const char *near, const char *far, in_addr_t address)
 	} own = { .in = { .sin_family = AF_INET, .sin_addr = { address } } };
 
 	make_pair(near, far);
-	configure(near, SIOCSIFFLAGS, (struct ifreq){ .ifr_flags = IFF_UP });
-	configure(far, SIOCSIFFLAGS, (struct ifreq){ .ifr_flags = IFF_UP });
+	link_raise(near);
+	link_raise(far);
 	if (address)
 		configure(near, SIOCSIFADDR, (struct ifreq){ .ifr_addr = own.any });
+}
+
+void link_set_mtu(const char *name, uint32_t mtu)
+{
+	configure(name, SIOCSIFMTU, (struct ifreq){ .ifr_mtu = (int)mtu });
+}
+
+void link_add_neighbour(const char *name, in_addr_t address, const struct ether_addr *mac)
+{
+	struct sockaddr_in in = { .sin_family = AF_INET, .sin_addr = { address } };
+	struct arpreq request = { .arp_ha.sa_family = ARPHRD_ETHER,
+				  .arp_flags = ATF_COM | ATF_PERM };
+	int fd = (int)must(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+
+	memcpy(&request.arp_pa, &in, sizeof(in));
+	memcpy(request.arp_ha.sa_data, mac, sizeof(*mac));
+	snprintf(request.arp_dev, sizeof(request.arp_dev), "%s", name);
+	must(ioctl(fd, SIOCSARP, &request), "adding a neighbour");
+	close(fd);
+}
+
+uint32_t link_mtu(const char *name)
+{
+	return (uint32_t)configure(name, SIOCGIFMTU, (struct ifreq){ 0 }).ifr_mtu;
+}
+
+in_addr_t link_address(const char *name)
+{
+	struct ifreq answer = configure(name, SIOCGIFADDR, (struct ifreq){ 0 });
+	struct sockaddr_in in;
+
+	memcpy(&in, &answer.ifr_addr, sizeof(in));
+	return in.sin_addr.s_addr;
 }

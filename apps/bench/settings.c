@@ -21,6 +21,8 @@ struct settings settings = {
 	.trials = 5,
 	.tenants = 1000,
 	.peers = 1,
+	.dedicated = 1,
+	.mtu = 9000,
 };
 
 static const struct knob {
@@ -30,14 +32,16 @@ static const struct knob {
 	const char *help;
 } knobs[] = {
 	{ "repeats", &settings.repeats, 1, MAX_REPEATS, "runs of each side; the median counts" },
-	{ "blocks", &settings.blocks, 1, MAX_WARPS / 32, "udp-*: blocks on each queue" },
-	{ "threads", &settings.threads, 32, 1024, "udp-*: threads a block, in whole warps" },
-	{ "claim", &settings.claim, 0, 32, "udp-*: packets that a warp takes at once; 0: 16 KiB" },
+	{ "blocks", &settings.blocks, 1, MAX_WARPS / 32, "udp-*, nic/64-*: blocks on each queue" },
+	{ "threads", &settings.threads, 32, 1024,
+	  "udp-*, nic/64-*: threads a block, in whole warps" },
+	{ "claim", &settings.claim, 0, 32,
+	  "udp-*, nic/64-*: packets that a warp takes at once; 0: 16 KiB" },
 	{ "ring", &settings.ring, 0, 2 * GiB,
 	  "bytes in a ring; 0: the default (udp-tx: half the window)" },
 	{ "slots", &settings.slots, 0, 1 << 22, "packets in a ring; 0: the default" },
 	{ "window", &settings.window, 64 * KiB, GiB,
-	  "udp-*: bytes sent but not yet checked, if the buffers hold them" },
+	  "udp-*, nic/64-*: bytes sent but not yet checked, if the buffers hold them" },
 	{ "queues", &settings.queues, 0, MAX_FLOWS, "udp-rx/queues, frames/torch; 0: by the CPUs" },
 	{ "busy_poll", &settings.busy_poll, 0, 1, "workers never sleep, given four CPUs or more" },
 	{ "clients", &settings.clients, 0, MAX_CLIENTS, "matmul/*x64: threads; 0: by the CPUs" },
@@ -58,6 +62,9 @@ static const struct knob {
 	{ "buffers", &settings.buffers, 0, 128, "rma/fabric-*: messages each way; 0: the default" },
 	{ "typed_window", &settings.typed_window, 0, GiB,
 	  "rma/typed-*: a courier's; 0: the default" },
+	{ "dedicated", &settings.dedicated, 0, 1,
+	  "nic/matmul-*: the server has the port to itself" },
+	{ "mtu", &settings.mtu, 1500, 9000, "nic/matmul-*: the virtual link's" },
 };
 
 static bool parse_value(const struct knob *knob, const char *text)

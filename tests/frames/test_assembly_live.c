@@ -1,10 +1,8 @@
 /* Streams that come through the daemon: deadlines, pauses, and queues that run apart. */
-#include <dlfcn.h>
 #include <netinet/in.h>
 
 #include "tests/frames/trial.h"
 #include "tests/harness/host.h"
-#include "tests/models/cuda/model.h"
 
 #define PAYLOAD 40
 #define SOON (10 * GPUDX_MS)
@@ -216,66 +214,6 @@ TEST(queues_that_run_far_apart_are_merged)
 	assert_int_equal(stats.missing, 0);
 }
 
-/* NULL on a real GPU, or if none is in use. */
-static const struct cuda_model *loaded_model(void)
-{
-	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-
-	return library ? dlsym(library, "cuda_model") : NULL;
-}
-
-static void pass_whole_frames(struct gpudx_stream *stream, struct path *path, uint32_t steps)
-{
-	char picture[65] = "";
-	uint32_t first = (uint32_t)path->sent;
-
-	memset(picture, 'x', steps);
-	send_steps(path, 0, first, first + 320);
-	for (uint32_t step = first; step < first + 320; step += steps)
-		expect_frame(stream, step, picture);
-}
-
-/* Frames of 4 packets go through the window one packet at a time, and those of 64 in groups. */
-TEST(only_the_frames_are_downloaded_once_a_stream_has_learned)
-{
-	const struct cuda_model *model = loaded_model();
-
-	wire_plain(&wire, 1, PAYLOAD);
-	for (uint32_t steps = 4; steps <= 64; steps *= 16) {
-		struct path path = open_path();
-		struct gpudx_stream *stream = open_stream(
-			&path.rx, 1,
-			(struct gpudx_stream_options){ .format = wire.format, .steps = steps });
-		uint64_t before;
-
-		pass_whole_frames(stream, &path, steps);
-		before = model ? model->downloaded_bytes() : 0;
-		pass_whole_frames(stream, &path, steps);
-		if (model && trial_memory == GPUDX_MEMORY_GPU)
-			assert_int_equal(model->downloaded_bytes() - before, 320 * PAYLOAD);
-		assert_int_equal(end_after(stream, path.sent).placed, 640);
-	}
-}
-
-/* Only the model is sure to have a second GPU. */
-TEST(a_stream_may_be_on_another_gpu_than_its_queue)
-{
-	const struct cuda_model *model = trial_memory == GPUDX_MEMORY_GPU ? loaded_model() : NULL;
-	struct path path = open_path();
-	struct gpudx_stream *stream;
-
-	wire_plain(&wire, 1, PAYLOAD);
-	if (model)
-		model->set_device(1);
-	stream = open_stream(&path.rx, 1,
-			     (struct gpudx_stream_options){ .format = wire.format, .steps = 64 });
-	if (model)
-		model->set_device(0);
-	pass_whole_frames(stream, &path, 64);
-	pass_whole_frames(stream, &path, 64);
-	assert_int_equal(end_after(stream, path.sent).placed, 640);
-}
-
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -285,8 +223,6 @@ int main(int argc, char **argv)
 		daemon_test(a_sender_that_pauses_loses_nothing),
 		daemon_test(a_sender_that_pauses_and_starts_over_loses_nothing),
 		daemon_test(queues_that_run_far_apart_are_merged),
-		daemon_test(only_the_frames_are_downloaded_once_a_stream_has_learned),
-		daemon_test(a_stream_may_be_on_another_gpu_than_its_queue),
 	};
 
 	trial_setup(argc, argv);

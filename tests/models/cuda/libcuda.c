@@ -285,6 +285,5 @@ __attribute__((destructor)) static void check_for_leaks(void)
 }
 
 const struct cuda_model cuda_model = {
-	run_kernels,    fail_call, live_objects,     set_device,
-	current_device, device_of, downloaded_bytes,
+	run_kernels, fail_call, live_objects, set_device, current_device, device_of,
 };

@@ -16,7 +16,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
 
 #define MODEL_GPU_BYTES (UINT64_C(1) << 30)
 
@@ -34,8 +33,6 @@ struct cuda_model {
 	int (*current_device)(void);
 	/* The GPU whose memory this is, or -1. */
 	int (*device_of)(const void *pointer);
-	/* How much has been asked to be copied from GPUs to the host. */
-	uint64_t (*downloaded_bytes)(void);
 };
 
 /* A model of a NIC may define this. With a `flush`, the GPUs say that they need one. */

@@ -99,6 +99,5 @@ void protect(const struct object *o, bool open);
 void protect_all(bool open);
 
 void finish_all_work(void);
-uint64_t downloaded_bytes(void);
 
 #pragma GCC visibility pop

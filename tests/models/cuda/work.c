@@ -23,7 +23,7 @@ struct work {
 
 static struct work *queued, *captured;
 static uint64_t capturing; /* the one stream whose launches go into a graph, or 0 */
-static uint64_t last_ticket, last_stream = DEFAULT_STREAM, downloaded;
+static uint64_t last_ticket, last_stream = DEFAULT_STREAM;
 
 static unsigned random_below(unsigned limit)
 {
@@ -191,16 +191,9 @@ int cuStreamWriteValue64(struct cuda_stream *stream, uint64_t to, uint64_t value
 int cuMemcpyDtoHAsync(void *to, uint64_t from, size_t size, struct cuda_stream *stream)
 {
 	ENTER_FALLIBLE;
-	downloaded += size;
 	if (!enqueue(stream, copy_of(from, to, size, false), NULL, 0)->pinned)
 		advance(number_of(stream), last_ticket, UINT_MAX);
 	return 0;
-}
-
-uint64_t downloaded_bytes(void)
-{
-	LOCK;
-	return downloaded;
 }
 
 int cuLaunchKernel(struct cuda_function *kernel, unsigned blocks, unsigned grid_y, unsigned grid_z,
