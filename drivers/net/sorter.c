@@ -5,6 +5,8 @@
 #include "drivers/net/datagram.h"
 
 #define LOOK_AHEAD 8U
+#define WRITE_AHEAD 16U /* small packets; the tenant has read these lines, so they are elsewhere   \
+			 */
 #define ALIGNMENT 64
 #define PLAIN_V4_HEADERS (ETHERNET_BYTES + IPV4_BYTES + UDP_BYTES)
 #define MAIL_A_POLL (4 * SORTER_BURST)
@@ -279,6 +281,8 @@ static const struct nic_frame *take_run(struct sorting *s, const struct nic_fram
 			break;
 		if (end - frame > LOOK_AHEAD)
 			fetch(frame + LOOK_AHEAD);
+		prefetch_to_write(ring.data + MIN(cursor + WRITE_AHEAD * ALIGNMENT, r->end - 1));
+		prefetch_to_write(&ring.meta[gpudx_ring_slot(bits, seq + WRITE_AHEAD)]);
 		datagram_read_v4(ip + 12, &meta->peer);
 		meta->peer.port = load_be16(udp);
 		meta->time_ns = frame->time_ns ? frame->time_ns : s->now;

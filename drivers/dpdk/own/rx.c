@@ -16,6 +16,11 @@
 #define FULL_COPY 128U /* and this, any IPv4 options */
 #define ARP_TYPE 0x0806
 
+struct parsed {
+	struct datagram d;
+	enum drop_cause cause;
+};
+
 static bool wants(const struct own_rx *rx, const struct datagram *d)
 {
 	if (d->to.port != rx->options.address.port || d->vlan ||
@@ -123,24 +128,40 @@ static bool is_full(const struct own_rx *rx, const struct ring *ring)
 	return ring->tail + rx->lender.batch_count - ring->head >= rx->capacity;
 }
 
-static void take_whole(struct channel *channel, struct rte_mbuf *m, uint64_t now_ns)
+/*
+ * A burst's headers are all copied, then all parsed, then all judged. A step that read at once what
+ * the last had written would wait for those stores, since it reads other widths.
+ */
+static void parse_whole(const struct rte_mempool *ours, struct rte_mbuf *const *mbufs, uint32_t count, struct parsed *ret)
+{
+	uint8_t copies[RX_BURST][PLAIN_COPY];
+
+	/* Every buffer is longer than the copy, and the parser is told where the frame ends. */
+	for (uint32_t i = 0; i < count; i++)
+		if (mbufs[i]->pool == ours)
+			memcpy(copies[i], rte_pktmbuf_mtod(mbufs[i], const void *), PLAIN_COPY);
+	rte_compiler_barrier();
+	for (uint32_t i = 0; i < count; i++)
+		if (mbufs[i]->pool == ours)
+			ret[i].cause = datagram_parse(copies[i], MIN(mbufs[i]->data_len, PLAIN_COPY),
+					      mbufs[i]->pkt_len, &ret[i].d);
+}
+
+static void take_whole(struct channel *channel, struct rte_mbuf *m, struct parsed *parsed,
+		       uint64_t now_ns)
 {
 	struct own_rx *rx = channel->state;
 	const uint8_t *frame = rte_pktmbuf_mtod(m, const uint8_t *);
 	uint8_t copy[FULL_COPY];
-	enum drop_cause cause;
-	struct datagram d;
+	enum drop_cause cause = parsed->cause;
+	struct datagram *d = &parsed->d;
 
-	/* Every buffer is longer than the copy, and the parser is told where the frame ends. */
-	memcpy(copy, frame, PLAIN_COPY);
-	rte_compiler_barrier();
-	cause = datagram_parse(copy, MIN(m->data_len, PLAIN_COPY), m->pkt_len, &d);
 	if (unlikely(cause != DROP_NONE)) {
 		memcpy(copy, frame, FULL_COPY);
 		rte_compiler_barrier();
-		cause = datagram_parse_any(copy, MIN(m->data_len, FULL_COPY), m->pkt_len, &d);
+		cause = datagram_parse_any(copy, MIN(m->data_len, FULL_COPY), m->pkt_len, d);
 	}
-	if (unlikely(!wants(rx, &d))) {
+	if (unlikely(!wants(rx, d))) {
 		cause = pass_on(channel, m);
 	} else if (cause == DROP_NONE) {
 		if (unlikely(m->nb_segs != 1))
@@ -148,9 +169,9 @@ static void take_whole(struct channel *channel, struct rte_mbuf *m, uint64_t now
 		else if (unlikely(is_full(rx, &channel->ring)))
 			cause = DROP_RING_FULL;
 		else
-			cause = judge_checksum(rx, m, &d);
+			cause = judge_checksum(rx, m, d);
 		if (likely(cause == DROP_NONE)) {
-			fill(rx, m, m, m->data_off + d.offset, &d, now_ns);
+			fill(rx, m, m, m->data_off + d->offset, d, now_ns);
 			return;
 		}
 	}
@@ -213,6 +234,7 @@ static int receive(struct channel *channel)
 	struct lender *l = &rx->lender;
 	struct rte_mbuf *mbufs[RX_BURST];
 	uint16_t count = rte_eth_rx_burst(rx->owner.port->id, rx->owner.queue, mbufs, RX_BURST);
+	struct parsed parsed[RX_BURST];
 	uint64_t now_ns;
 
 	if (!count)
@@ -230,6 +252,12 @@ static int receive(struct channel *channel)
 	now_ns = ring_clock();
 	if (rx->stamp_flag)
 		nic_clock_follow(&rx->clock, now_ns);
+	/* The tenant has read these lines, so they are elsewhere. */
+	for (uint32_t i = 0; i < count; i += 2)
+		prefetch_to_write(&channel->ring.shared.meta[ring_slot(&channel->ring,
+								       channel->ring.tail + i)]);
+	if (!rx->split)
+		parse_whole(rx->payloads.mempool, mbufs, count, parsed);
 
 	for (uint32_t i = 0; i < count; i++) {
 		if (i + LOOK_AHEAD < count) {
@@ -244,7 +272,7 @@ static int receive(struct channel *channel)
 		} else if (rx->split) {
 			take_split(channel, mbufs[i], now_ns);
 		} else {
-			take_whole(channel, mbufs[i], now_ns);
+			take_whole(channel, mbufs[i], &parsed[i], now_ns);
 		}
 	}
 	return lender_publish(l) < 0 ? -EIO : POLL_BUSY;
