@@ -87,7 +87,8 @@ static struct feed *share_feed(void)
 	feed = mmap(NULL, sizeof(*feed), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	must(feed == MAP_FAILED ? -1 : 0, "mmap");
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), fd);
-	must(setenv(FEED_VARIABLE, path, 1), "setenv");
+	if (!settings.nic)
+		must(setenv(FEED_VARIABLE, path, 1), "setenv");
 	return feed;
 }
 
@@ -154,6 +155,7 @@ static const char *make_link(struct cable *cable, enum traffic traffic)
 
 bool cable_open(struct cable *cable, enum traffic traffic, bool is_dedicated)
 {
+	struct feed *feed;
 	const char *why;
 
 	*cable = (struct cable){ is_dedicated,
@@ -164,10 +166,11 @@ bool cable_open(struct cable *cable, enum traffic traffic, bool is_dedicated)
 		report_skipped(why);
 		return false;
 	}
+	feed = share_feed();
 	strcpy(cable->host, "udp://");
 	inet_ntop(AF_INET, &cable->address, cable->host + strlen(cable->host), INET_ADDRSTRLEN);
 	if (traffic != TRAFFIC_CALLS) {
-		cable->feed = share_feed();
+		cable->feed = feed;
 		*cable->feed = (struct feed){ far_address(cable), cable->address,
 					      .is_large = traffic == TRAFFIC_LARGE };
 	}

@@ -126,6 +126,9 @@ static double run_ours(struct cable *cable, uint32_t *window, uint64_t *checked)
 	struct gpudx_queue *queue;
 	double mpps;
 
+	/* Each packet then takes a whole buffer. */
+	if (ON_GPU && cable->is_dedicated && !options.ring_bytes)
+		options.ring_bytes = 64 * MiB;
 	cable_start_daemon(cable);
 	tenant = tenant_connect();
 	queue = cable_open_queue(cable, tenant, &options, window);

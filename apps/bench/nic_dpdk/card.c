@@ -69,6 +69,21 @@ static int map_feed(void)
 	return 0;
 }
 
+/*
+ * Without hugepages each mbuf would start a page of its own, and all would share a few cache sets.
+ * A virtual port needs no such care, so its mbufs lie as they would in a hugepage.
+ */
+EXPORTED struct rte_mempool *rte_mempool_create_empty(const char *name, unsigned n,
+						      unsigned elt_size, unsigned cache_size,
+						      unsigned private_data_size, int socket_id,
+						      unsigned flags)
+{
+	if (getenv(FEED_VARIABLE))
+		flags |= RTE_MEMPOOL_F_NO_IOVA_CONTIG;
+	return REAL(rte_mempool_create_empty)(name, n, elt_size, cache_size, private_data_size,
+					      socket_id, flags);
+}
+
 EXPORTED int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
 {
 	int r = REAL(rte_eth_dev_info_get)(port_id, dev_info);

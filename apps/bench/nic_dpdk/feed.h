@@ -6,7 +6,7 @@
 #include "../flow.h"
 #include "../frames_signal.h"
 
-/* Names the file that holds the feed, for the card. */
+/* Names the file that holds the feed, for the card. It is set only if the ports are virtual. */
 #define FEED_VARIABLE "GPUDX_BENCH_FEED"
 
 #define NIC_UDP_PORT 4991 /* at both ends */

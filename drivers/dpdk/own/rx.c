@@ -132,7 +132,8 @@ static bool is_full(const struct own_rx *rx, const struct ring *ring)
  * A burst's headers are all copied, then all parsed, then all judged. A step that read at once what
  * the last had written would wait for those stores, since it reads other widths.
  */
-static void parse_whole(const struct rte_mempool *ours, struct rte_mbuf *const *mbufs, uint32_t count, struct parsed *ret)
+static void parse_whole(const struct rte_mempool *ours, struct rte_mbuf *const *mbufs,
+			uint32_t count, struct parsed *ret)
 {
 	uint8_t copies[RX_BURST][PLAIN_COPY];
 
@@ -143,8 +144,9 @@ static void parse_whole(const struct rte_mempool *ours, struct rte_mbuf *const *
 	rte_compiler_barrier();
 	for (uint32_t i = 0; i < count; i++)
 		if (mbufs[i]->pool == ours)
-			ret[i].cause = datagram_parse(copies[i], MIN(mbufs[i]->data_len, PLAIN_COPY),
-					      mbufs[i]->pkt_len, &ret[i].d);
+			ret[i].cause =
+				datagram_parse(copies[i], MIN(mbufs[i]->data_len, PLAIN_COPY),
+					       mbufs[i]->pkt_len, &ret[i].d);
 }
 
 static void take_whole(struct channel *channel, struct rte_mbuf *m, struct parsed *parsed,
