@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import http.client
 import os
 import re
@@ -21,6 +22,7 @@ from nic.device import DEVICE, Device
 from nic.wire import CABLE, FAR, GROUP, LINK, NEAR, url, wire_fixture  # noqa: F401
 
 RTM_DELLINK = 17
+TUNSETIFF, TUNSETPERSIST, IFF_TAP_NO_PI = 0x400454CA, 0x400454CB, 0x1002
 AF_PACKET = f"port = net_af_packet0,iface={CABLE}"
 PCAP = f"port = net_pcap0,rx_iface_in={CABLE},tx_iface={CABLE}"
 ON_TAP = f"interface = {LINK}\naddress = {NEAR[4]}/24, {NEAR[6]}/64"
@@ -102,6 +104,19 @@ def test_the_kernel_answers_through_the_tap_with_no_queue_open(wire, on_tap):
     assert metric(device, "link_up") == 0
     device.daemon.kill()
     assert LINK not in dict(socket.if_nameindex()).values()
+
+
+def test_an_administrators_tap_outlives_the_daemon(wire, start):
+    wire.give_away()
+    with open("/dev/net/tun", "rb") as tun:
+        fcntl.ioctl(tun, TUNSETIFF, struct.pack("16sH22x", LINK.encode(), IFF_TAP_NO_PI))
+        fcntl.ioctl(tun, TUNSETPERSIST, 1)
+    net.add_address(NEAR[4])
+    for _ in range(2):
+        device = start(f"{AF_PACKET}\ninterface = {LINK}")
+        rx = device.rx(url(NEAR[4], 5000))
+        echo(wire, rx, device.tx(None, rx), b"kept")
+        device.daemon.kill()
 
 
 def test_a_stream_to_a_closed_port_does_not_starve_the_kernel(wire, on_tap):
