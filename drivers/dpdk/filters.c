@@ -134,8 +134,7 @@ bool filters_restore(struct adapter *a)
 	return done;
 }
 
-/* A line is "INDEX NAME USERS GLOBAL 01005e000001". Counts past MAX_GROUPS, or if it cannot read.
- */
+/* Lines are "INDEX NAME USERS GLOBAL 01005e000001". Gives over MAX_GROUPS if it cannot tell. */
 static unsigned read_joins(unsigned iface, struct rte_ether_addr list[MAX_GROUPS])
 {
 	FILE *file = fopen("/proc/thread-self/net/dev_mcast", "re");

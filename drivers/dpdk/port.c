@@ -11,9 +11,7 @@
 #include "drivers/dpdk/eal.h"
 
 #define POOL_CACHE 128U
-#define POOL_SLACK                                                                                 \
-	(32 * POOL_CACHE * 3 / 2) /* in threads' caches, and on the way to the kernel              \
-				   */
+#define POOL_SLACK (32 * POOL_CACHE * 3 / 2) /* for threads' caches, and the kernel */
 #define SPARE_DESCRIPTORS 64
 #define SPARE_TX_DESCRIPTORS 1024
 

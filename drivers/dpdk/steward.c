@@ -16,10 +16,9 @@
 
 #define NAP_MS 1
 #define TICK_MS 100
-#define QUICK_TICK_MS 10 /* while the link is down, so that a queue can send soon after */
-#define FRAMES_A_NAP 64U /* of each kind to the kernel, and from it */
-#define SPINNING_POLLS                                                                             \
-	256 /* in a nap; a worker that spins needs no interrupts, nor the turn taken */
+#define QUICK_TICK_MS 10   /* while the link is down, so that a queue can send soon after */
+#define FRAMES_A_NAP 64U   /* of each kind to the kernel, and from it */
+#define SPINNING_POLLS 256 /* in a nap; a worker that spins needs no interrupts */
 #define WAITING_STRAYS 256
 #define LONGEST_RETRY_S 64U
 
@@ -56,6 +55,7 @@ static bool send_for_kernel(struct adapter *a)
 {
 	struct rte_mbuf *mbufs[FRAMES_A_NAP], *m;
 	uint16_t queue = a->port.shared[TX] - 1, count = 0, sent;
+	bool may_join = false;
 
 	while (count < FRAMES_A_NAP && (m = rte_pktmbuf_alloc(a->port.pool))) {
 		ssize_t size =
@@ -66,10 +66,14 @@ static bool send_for_kernel(struct adapter *a)
 			break;
 		}
 		m->pkt_len = m->data_len = (uint16_t)size;
+		may_join |= rte_is_multicast_ether_addr(rte_pktmbuf_mtod(m, void *));
 		mbufs[count++] = m;
 	}
 	if (!count)
 		return false;
+	/* The filter opens before the report that has a switch send the group. */
+	if (may_join)
+		filters_follow_joins(a);
 	turn_wait(&a->tx[queue].turn);
 	sent = rte_eth_tx_burst(a->port.id, queue, mbufs, count);
 	turn_end(&a->tx[queue].turn);

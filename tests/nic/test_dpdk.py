@@ -18,13 +18,14 @@ from service.restart.tenants import DEADLINE_S, ctl, eventually
 
 from nic import crafted
 from nic import wire as net
-from nic.device import DEVICE, Device
-from nic.wire import CABLE, FAR, GROUP, LINK, NEAR, url, wire_fixture  # noqa: F401
+from nic.device import DEVICE, Device, ethdev_model
+from nic.wire import CABLE, FAR, GROUP, LINK, NEAR, each_version, url, wire_fixture  # noqa: F401
 
 RTM_DELLINK = 17
 TUNSETIFF, TUNSETPERSIST, IFF_TAP_NO_PI = 0x400454CA, 0x400454CB, 0x1002
 AF_PACKET = f"port = net_af_packet0,iface={CABLE}"
 PCAP = f"port = net_pcap0,rx_iface_in={CABLE},tx_iface={CABLE}"
+MODEL = "port = net_null0\nsteering = off"
 ON_TAP = f"interface = {LINK}\naddress = {NEAR[4]}/24, {NEAR[6]}/64"
 
 
@@ -203,6 +204,65 @@ def test_a_port_with_interrupts_and_checksum_offload(wire, start):
         tx = device.tx(None, rx)
         for size in (0, 1, 999):
             echo(wire, rx, tx, os.urandom(size), version)
+
+
+def test_the_multicast_filter_follows_the_joins(wire, on_tap):
+    set_mtu(wire, 9000)
+    device = on_tap(MODEL, env=ethdev_model("filters"))
+    marker, far, inside = device.rx(url(NEAR[4], 5000)), wire.far_udp(FAR[4]), wire.tap()
+
+    def passes(group):
+        """A frame for no queue goes on to the kernel, unless the NIC has refused it."""
+        far.sendto(b"to the group", (group, 7000))
+        far.sendto(b"to the host", (NEAR[4], 7000))
+        seen = iter(lambda: inside.recv(2048)[42:], b"to the host")
+        return b"to the group" in list(seen)
+
+    def join(number):
+        return device.rx(url(f"239.0.1.{number}", 6000, f"?iface={LINK}"))
+
+    assert ping(wire, 6)()
+    members = [join(1)]
+    assert (passes("239.0.1.1"), passes("239.0.1.99")) == (True, False)
+    members += [join(number) for number in range(2, 10)]
+    assert (passes("239.0.1.9"), passes("239.0.1.99")) == (True, True)
+    for member in members:
+        member.close()
+    eventually(lambda: not passes("239.0.1.1"))
+
+    # The model has no room for a frame over the MTU.
+    wire.far_tap().send(crafted.frame(wire.mac(), FAR[4], NEAR[4], 5000, bytes(1476)))
+    eventually(lambda: device.drops(marker) == {"kernel": 1})
+    assert metric(device, "missed_frames_total") == 1
+
+
+@each_version
+def test_a_bifurcated_nic_has_a_rule_for_each_open_port(wire, start, version):
+    device = start(f"{MODEL}\ninterface = {LINK}", env=ethdev_model("bifurcated", wire=LINK))
+    with wire.far():
+        net.finish_checksums()
+    first, second = (device.rx(url(NEAR[version], 5000, "?fanout=on")) for _ in range(2))
+    far = wire.far_udp(FAR[version])
+    far.sendto(b"both", (NEAR[version], 5000))
+    assert (first.recv(), second.recv()) == (b"both", b"both")
+    first.close()
+    eventually(lambda: len(ctl(device.daemon, "queues")["queues"]) == 1)
+    far.sendto(b"one", (NEAR[version], 5000))
+    assert second.recv() == b"one"
+
+
+@pytest.mark.parametrize(
+    ("interface", "traits", "words"),
+    [
+        ("other0", ["bifurcated"], f"set 'interface = {LINK}'"),
+        (LINK, ["bifurcated", "no-flows"], "refuses a flow rule for 10.0.0.1:5000"),
+        (LINK, [], f"names a TAP for it, and {LINK} is not one"),
+    ],
+)
+def test_a_nic_and_an_interface_that_do_not_fit(start, interface, traits, words):
+    device = start(f"{MODEL}\ninterface = {interface}", env=ethdev_model(*traits, wire=LINK))
+    with pytest.raises(OSError, match=words):
+        device.rx(url(NEAR[4], 5000, f"?iface={interface}"))
 
 
 def test_queues_end_with_their_port_and_it_comes_back(wire, on_tap):

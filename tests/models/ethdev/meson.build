@@ -3,6 +3,7 @@ if libdpdk.found()
     'ethdev-model',
     'dma.c',
     'flows.c',
+    'groups.c',
     'port.c',
     'rx.c',
     'tx.c',

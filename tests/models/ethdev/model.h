@@ -8,6 +8,7 @@
  *
  *   static       no queue can be set up while the port runs
  *   bifurcated   the kernel keeps the interface
+ *   filters      it takes only the multicast addresses that it is given, 8 at most
  *   gpudev       DPDK knows the GPUs
  *   dma-buf      DPDK can register one
  *   glitch       each queue fails to split its first frame
@@ -63,6 +64,9 @@ uint64_t time_now(void);
 void dma_check(uint64_t iova, size_t size);
 void dma_write(uint64_t iova, const void *data, size_t size);
 void dma_read(uint64_t iova, void *data, size_t size);
+
+/* groups.c */
+bool groups_allow(const uint8_t *frame);
 
 /* flows.c: the queue for a frame, or -1. */
 int flows_choose(const uint8_t *frame, size_t size);

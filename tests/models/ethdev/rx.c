@@ -35,7 +35,7 @@ static void arrive(const uint8_t *bytes, size_t size, uint64_t time_ns)
 	struct rx_queue *q = &queues[MAX(chosen, 0)];
 	struct frame *f;
 
-	if (chosen < 0 || !q->is_started)
+	if (chosen < 0 || !q->is_started || !groups_allow(bytes))
 		return;
 	if (q->waiting == MAX_WAITING || size > nic.conf.rxmode.mtu + RTE_ETHER_HDR_LEN) {
 		nic.missed++;
