@@ -148,7 +148,7 @@ def test_sharers_get_flows_by_rss(wire, start):
 
         def have_all():
             for mine, rx in zip(taken, sharers, strict=True):
-                mine += rx.drain()
+                mine.extend(rx.drain())
             return sum(map(len, taken)) == len(senders)
 
         for far in senders:
@@ -169,6 +169,19 @@ def test_a_sharer_that_would_starve_is_refused(wire, start):
     with pytest.raises(OSError, match="refuses a flow rule with RSS"):
         device.rx(url(NEAR[4], 5000, "?share=on"))
     assert_echoes(wire, first)
+
+
+def test_a_sharer_stays_with_those_that_are_sorted(wire, start):
+    device, shared = start(), url(NEAR[4], 5000, "?share=on")
+    sharers = [Queue(lib().gpudx_rx_open, device.first, shared, ring_bytes=256 << 10)]
+    sharers.append(device.rx(shared))
+    assert "it shares with" in path(device, sharers[1])[1]
+
+    def both_have_some():
+        wire.far_udp(FAR[4]).sendto(b"a flow", (NEAR[4], 5000))
+        return all(rx.stats().packets for rx in sharers)
+
+    eventually(both_have_some)
 
 
 def test_packets_have_the_time_at_which_they_reached_the_nic(wire, start):

@@ -8,7 +8,7 @@
 
 #define OPS "gpudx_stack"
 /* With its mempool header, a bare mbuf takes a power of two. */
-#define BARE_BYTES (4U * RTE_CACHE_LINE_SIZE)
+#define BARE_BYTES ((size_t)4 * RTE_CACHE_LINE_SIZE)
 
 static int stack_make(struct rte_mempool *mp)
 {
@@ -93,7 +93,7 @@ static void free_chunk(struct rte_mempool_memhdr *chunk, void *memory)
 
 static int populate(struct pool *p, unsigned count)
 {
-	size_t size = (size_t)count * BARE_BYTES;
+	size_t size = count * BARE_BYTES;
 	char *memory = aligned_alloc(BARE_BYTES, size);
 	int r = memory ? rte_mempool_populate_iova(p->mempool, memory, (uintptr_t)memory, size,
 						   free_chunk, memory)

@@ -22,11 +22,23 @@ static uint16_t header_bytes(const struct udp_options *options)
 	       (address_is_v4(&options->address) ? IPV4_BYTES : IPV6_BYTES);
 }
 
-static int check_url(const struct port *port, const struct channel *channel,
-		     const struct udp_options *o, struct error *error)
+static bool has_sorted_takers(struct sorter *sorter, uint32_t udp_port)
 {
-	if (is_dedicated(port))
+	bool has;
+
+	pthread_mutex_lock(&sorter->changing);
+	has = sorter->receivers[udp_port];
+	pthread_mutex_unlock(&sorter->changing);
+	return has;
+}
+
+static int check_url(struct adapter *a, const struct channel *channel, const struct udp_options *o,
+		     struct error *error)
+{
+	if (is_dedicated(&a->port))
 		return 0;
+	if (o->share && has_sorted_takers(&a->sorter, o->address.port) && !rules_sharer(a, o))
+		return fail(error, EOPNOTSUPP, "the queues that it shares with are sorted");
 	if (o->fanout || address_is_multicast(&o->address))
 		return fail(error, EOPNOTSUPP,
 			    "several queues may take this stream, and a flow rule feeds only one");
@@ -218,7 +230,7 @@ static void discard(struct own_rx *rx)
 static int enter(struct own_rx *rx, struct adapter *a, struct channel *channel, uid_t user,
 		 struct error *error)
 {
-	if (check_url(&a->port, channel, &rx->options, error) < 0 ||
+	if (check_url(a, channel, &rx->options, error) < 0 ||
 	    (channel->gpu_data && own_check_gpu(&a->port, RX, error) < 0) ||
 	    owner_enter(&rx->owner, a, RX, error) < 0)
 		return error_result(error);

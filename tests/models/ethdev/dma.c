@@ -60,7 +60,7 @@ struct cuda_model_nic cuda_model_nic = { flush };
 int16_t rte_gpu_find_next(int16_t id, int16_t parent)
 {
 	REQUIRE(parent == RTE_GPU_ID_NONE);
-	return has("gpudev") && id < 2 ? id : RTE_GPU_ID_NONE;
+	return (int16_t)(has("gpudev") && id < 2 ? id : RTE_GPU_ID_NONE);
 }
 
 /* The first is some other GPU. */
@@ -104,6 +104,13 @@ static bool cpu_can_read(void *address)
 				&(struct iovec){ address, 1 }, 1, 0) == 1;
 }
 
+static bool gpu_is_a_model(void)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+
+	return library && dlsym(library, "cuda_model");
+}
+
 static struct window *window_of(uint64_t iova, size_t size)
 {
 	for (struct window *w = windows; w < windows + ARRAY_SIZE(windows); w++)
@@ -121,7 +128,7 @@ int rte_dev_dma_map(struct rte_device *device, void *address, uint64_t iova, siz
 
 	REQUIRE(device && list && list->external && list->len == size && !window_of(iova, 1));
 	dma_buf.address = NULL;
-	if (w.is_gpu && !by_fd && has("no-peermem")) {
+	if (w.is_gpu && (!gpu_is_a_model() || (!by_fd && has("no-peermem")))) {
 		rte_errno = EINVAL;
 		return -1;
 	}

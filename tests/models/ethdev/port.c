@@ -71,7 +71,8 @@ static void plug_in(void)
 	nic.iface = if_nametoindex(name);
 	at.sll_ifindex = (int)nic.iface;
 	nic.wire = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
-	REQUIRE(nic.iface && bind(nic.wire, (struct sockaddr *)&at, sizeof(at)) == 0);
+	REQUIRE(nic.iface && nic.wire >= 0);
+	REQUIRE(bind(nic.wire, (struct sockaddr *)&at, sizeof(at)) == 0);
 	setsockopt(nic.wire, SOL_PACKET, PACKET_IGNORE_OUTGOING, &on, sizeof(on));
 	setsockopt(nic.wire, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on));
 	setsockopt(nic.wire, SOL_SOCKET, SO_RCVBUFFORCE, &bytes, sizeof(bytes));
