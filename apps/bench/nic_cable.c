@@ -58,19 +58,21 @@ static void start_dpdk(const struct nic_device *device)
 	variable_restore("RUNTIME_DIRECTORY", old);
 }
 
-static bool load_dpdk(const struct nic_device *device)
+/* Returns why it cannot, or NULL. */
+static const char *load_dpdk(const struct nic_device *device)
 {
 	void *library;
 
 	if (dpdk)
-		return true;
+		return NULL;
 	if (access(installed(PLUGIN_FOLDER, "dpdk.so"), F_OK) < 0)
-		return false;
+		return "it needs the driver dpdk";
 	library = dlopen(installed(SCRIPT_FOLDER, LIBRARY), RTLD_NOW);
 	dpdk = library ? dlsym(library, "gpudx_bench_dpdk") : NULL;
-	if (dpdk)
-		start_dpdk(device);
-	return dpdk;
+	if (!dpdk)
+		return dlerror();
+	start_dpdk(device);
+	return NULL;
 }
 
 /* One for all cases, since a card maps it once. */
@@ -137,10 +139,13 @@ static void take_real_link(struct cable *cable)
 
 static const char *make_link(struct cable *cable, enum traffic traffic)
 {
+	const char *why;
+
 	if (settings.nic)
 		nic_device_read(&cable->device, settings.nic);
-	if (!load_dpdk(&cable->device))
-		return "it needs DPDK, when built and now";
+	why = load_dpdk(&cable->device);
+	if (why)
+		return why;
 	if (settings.nic) {
 		take_real_link(cable);
 		return traffic == TRAFFIC_LARGE && cable->mtu < LARGE_MTU ? "it needs jumbo frames"
