@@ -3,8 +3,6 @@
 import contextlib
 import errno
 import http.client
-import os
-import signal
 import struct
 import subprocess
 import time
@@ -17,6 +15,7 @@ from nic import crafted
 from nic import wire as net
 from nic.device import DEVICE, DRIVERS, Device, verbs_model
 from nic.test_kernels import echoing, payloads
+from nic.test_steering import stopped
 from nic.wire import FAR, GROUP, LINK, NEAR, each_version, url, wire_fixture  # noqa: F401
 
 HERE = (NEAR[4], 5000)
@@ -35,16 +34,6 @@ def start_fixture(wire, start_daemon, cuda_model, tmp_path):
 
     with contextlib.ExitStack() as stack:
         yield start
-
-
-@contextlib.contextmanager
-def stopped(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
-    try:
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize(
