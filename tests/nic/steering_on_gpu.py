@@ -3,7 +3,13 @@
 import pytest
 from service.restart.tenants import eventually
 
-from nic.test_steering import assert_echoes, path, start_fixture, told  # noqa: F401
+from nic.test_steering import (  # noqa: F401
+    assert_echoes,
+    path,
+    start_fixture,
+    test_jumbo_frames_lap_the_ring,
+    told,
+)
 from nic.wire import FAR, LINK, NEAR, url, wire_fixture  # noqa: F401
 
 

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import random
 import signal
 import socket
 import struct
@@ -16,8 +17,9 @@ import pytest
 from service.restart.tenants import eventually, lib
 
 from nic import crafted
+from nic import wire as net
 from nic.device import DEVICE, ON_GPU, Device, Queue, ethdev_model
-from nic.wire import CABLE, FAR, GROUP, LINK, NEAR, finish_checksums, url, wire_fixture  # noqa: F401
+from nic.wire import CABLE, FAR, GROUP, LINK, NEAR, url, wire_fixture  # noqa: F401
 
 HERE = Path(__file__).parent
 MS = 10**6
@@ -25,18 +27,18 @@ MS = 10**6
 
 @pytest.fixture(name="start")
 def start_fixture(wire, start_daemon, tmp_path):
-    """start(the model's traits..., steering=, rules=)"""
+    """start(the model's traits..., steering=, keys=, rules=)"""
 
-    def start(*traits, steering="auto", rules=""):
+    def start(*traits, steering="auto", keys="", rules=""):
         has_tap = "bifurcated" not in traits
         config = tmp_path / "gpudxd.conf"
         config.write_text(
             f"[device {DEVICE}]\ndriver = dpdk\nport = net_null0\ninterface = {LINK}\n"
-            f"steering = {steering}\n{f'address = {NEAR[4]}/24' * has_tap}\n"
+            f"steering = {steering}\n{keys}\n{f'address = {NEAR[4]}/24' * has_tap}\n"
             f"[user root]\ndevices = {DEVICE}\n{rules}\n"
         )
         with wire.far():
-            finish_checksums()
+            net.finish_checksums()
         env = ethdev_model(*traits, wire=CABLE if has_tap else LINK)
         with wire.behind_a_tap() if has_tap else contextlib.nullcontext():
             return Device("dpdk", start_daemon("--config", config, "--workers", 1, env=env), stack)
@@ -136,6 +138,23 @@ def test_a_restart_brings_everyone_elses_queues_back(wire, start, side):
         visitor.close()
         eventually(lambda unmapped=unmapped: told(device, "unmapped") > unmapped)
     assert told(device, "started") == 8
+
+
+def test_jumbo_frames_lap_the_ring(wire, start):
+    for end in (contextlib.nullcontext(), wire.far()):
+        with end:
+            net.change_link(net.IFLA_MTU, struct.pack("I", 9000))
+    device, far = start(keys="mtu = 9000"), wire.far_udp(FAR[4])
+    rx = device.queue(lib().gpudx_rx_open, device.first, url(NEAR[4], 5000), ring_bytes=2 << 20)
+    tx = device.tx(url(*far.getsockname()), max_packet=9000)
+    assert path(device, rx) == path(device, tx) == ("direct", "")
+    for number in range(30):
+        burst = [random.Random(8 * number + each).randbytes(9000 - 28) for each in range(8)]
+        for payload in burst:
+            far.sendto(payload, (NEAR[4], 5000))
+        for payload in burst:
+            tx.send(rx.recv())
+            assert far.recv(9000) == payload
 
 
 def test_sharers_get_flows_by_rss(wire, start):
