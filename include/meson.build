@@ -6,6 +6,7 @@ install_headers(
   'gpudx/mpi.h',
   'gpudx/packet.h',
   'gpudx/place.h',
+  'gpudx/raw_layout.h',
   'gpudx/ring.h',
   'gpudx/rma.cuh',
   'gpudx/rma.h',
