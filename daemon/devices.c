@@ -62,7 +62,28 @@ int device_from_config(const struct config_device *configured, struct device *re
 	*ret = (struct device){ .settings = configured->settings };
 	snprintf(ret->name, sizeof(ret->name), "%s", configured->name);
 	snprintf(ret->interface, sizeof(ret->interface), "%s", configured->interface);
+	ret->doorbell = doorbell_parse(device_setting(ret, DOORBELL_KEY));
 	return driver_find(configured->driver, &ret->driver, error);
+}
+
+/* If the other driver is missing too, the device keeps its own, whose queues then say why. */
+static void hand_over(struct device *device)
+{
+	struct device next = *device;
+	struct error why, error;
+	const char *name = device->driver->hand_over(&next, &why);
+
+	if (!name)
+		return;
+	if (driver_find(name, &next.driver, &error) < 0) {
+		log_line(LOG_WARNING, "device %s: %s, and %s", device->name, why.message,
+			 error.message);
+		return;
+	}
+	snprintf(next.handed_over, sizeof(next.handed_over), "%.16s stands in for %.16s: %.140s",
+		 name, device->driver->name, why.message);
+	log_line(LOG_WARNING, "device %s: %s", device->name, next.handed_over);
+	*device = next;
 }
 
 static void add(struct daemon *daemon, const struct device *device, int workers)
@@ -71,7 +92,9 @@ static void add(struct daemon *daemon, const struct device *device, int workers)
 
 	slot->device = *device;
 	slot->device.log = log_line;
-	device->driver->describe(&slot->device);
+	if (device->driver->hand_over)
+		hand_over(&slot->device);
+	slot->device.driver->describe(&slot->device);
 	slot->workers = &daemon->workers[daemon->worker_count - (unsigned)workers];
 	slot->worker_count = (unsigned)workers;
 	list_init(&slot->closing);

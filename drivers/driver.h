@@ -11,6 +11,7 @@
 #include "dataplane/destinations.h"
 #include "dataplane/ring.h"
 #include "drivers/memory.h"
+#include "drivers/rma/doorbell.h"
 #include "drivers/settings.h"
 
 #define CHANNEL_SAVED_BYTES 4096
@@ -25,6 +26,8 @@ struct device {
 	char interface[IF_NAMESIZE]; /* may be empty */
 	char description[128];
 	struct settings settings;
+	enum doorbell doorbell; /* as configured */
+	char handed_over[192];  /* why the configured driver left it to this one, or empty */
 	void *state; /* the driver's, from describe() on; its queues share it across threads */
 	/* From describe() on, for any thread. `level` is one of syslog's. */
 	void (*log)(int level, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -97,6 +100,12 @@ struct driver {
 	/* Its own keys, up to one with no name, and a check of a whole section. Both optional. */
 	const struct driver_key *keys;
 	int (*check)(const struct device *device, struct error *error);
+
+	/*
+	 * At the start, before describe(). If this host cannot run the driver, it rewrites the
+	 * device's `settings` for another, says why, and returns that one's name. Optional.
+	 */
+	const char *(*hand_over)(struct device *device, struct error *why);
 
 	/* Once for each device, at the start. */
 	void (*describe)(struct device *device);

@@ -10,6 +10,7 @@ driver_kit = static_library(
   nic_sources,
   relay_sources,
   'memory.c',
+  'rma/doorbell.c',
   'rma/stager.c',
   'socket/endpoint.c',
   'socket/options.c',

@@ -7,18 +7,13 @@
 #include <gpudx/raw_layout.h>
 
 #include "drivers/memory.h"
+#include "drivers/rma/doorbell.h"
 
 struct rma_queue;
 struct rma_window;
 
 #define RAW_MAX_AREAS 1024
 #define RAW_MAX_QUEUES 256 /* of a peer, or of a queue that has one set for all its peers */
-
-enum doorbell {
-	DOORBELL_CPU,
-	DOORBELL_GPU,
-	DOORBELL_DPA,
-};
 
 enum raw_nic {
 	RAW_MLX5 = 1, /* a set of queues for each peer */

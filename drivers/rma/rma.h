@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "dataplane/rma/proxy.h"
 #include "drivers/memory.h"
+#include "drivers/rma/raw.h"
 
 struct device;
 struct stager;
@@ -56,6 +57,11 @@ struct rma_queue {
 	uint32_t peer_count; /* none at or past this is in use */
 	struct stager *stager;
 	bool must_be_direct; /* attach() refuses what it would have to stage */
+	const struct raw_allocator *allocator;
+	/* The device's, as far as the tenant may have it. open() may lower it, with a `why`. */
+	enum doorbell doorbell;
+	/* With DOORBELL_GPU, the newest that the tenant's kernels know. open() may lower it. */
+	uint32_t descriptor_version;
 
 	/* open() fills in the rest, and attach() may revise `is_direct` and `why`. */
 	void *state;
@@ -115,4 +121,6 @@ struct rma_driver {
 	 * finish or fail, within a bounded time. Afterwards nothing touches its memory.
 	 */
 	void (*drop)(struct rma_queue *q, struct rma_window *w);
+
+	const struct raw_driver *raw; /* NULL unless kernels can post to its devices */
 };
