@@ -109,6 +109,25 @@ need_unpacked() {
 	PATH=$dir/usr/bin:$PATH
 }
 
+# need_conda NAME=VERSION puts a package that is newer than Debian's in build/conda/NAME, without
+# its dependencies. With no micromamba it is left out, and the tests that need it say so.
+need_conda() {
+	local dir=$root/build/conda/${1%%=*}
+
+	in_bundle && return
+	[[ $(cat "$dir/wanted" 2>/dev/null) == "$1" ]] && return
+	if ! command -v micromamba >/dev/null; then
+		say "No micromamba, so going on without $1 from conda-forge"
+		return
+	fi
+	say "Installing from conda-forge into build/conda: $1"
+	# In place, since its libraries are told where they are.
+	rm -rf "$dir"
+	quietly micromamba create -y --no-deps --override-channels -c conda-forge -p "$dir" "$1" ||
+		die "micromamba could not install $1"
+	echo "$1" >"$dir/wanted"
+}
+
 # Installs scripts/requirements/NAME.txt, for each NAME, into .venv, and points $python there.
 need_python() {
 	local name wanted venv=$root/.venv

@@ -124,6 +124,22 @@ def cuda_model(prefix):
     return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
 
+@pytest.fixture(scope="session")
+def rdma65():
+    """rdma65(env) is `env` with rdma-core 65 first on the library path, instead of the system's."""
+    usual = Path(__file__).resolve().parents[1] / "build/conda/rdma-core"
+    folder = Path(os.environ.get("GPUDX_RDMA_CORE", usual)) / "lib"
+    if not (folder / "libefa.so.1").exists():
+        pytest.skip("no rdma-core 65: `scripts/test direct` gets it where micromamba is installed")
+
+    def add_to(env=None):
+        rest = {**os.environ, **(env or {})}.get("LD_LIBRARY_PATH")
+        path = os.pathsep.join(filter(None, [str(folder), rest]))
+        return {**(env or {}), "LD_LIBRARY_PATH": path}
+
+    return add_to
+
+
 @pytest.fixture
 def run_cmocka(capfd):
     """Runs a cmocka program, which must pass. If it skips a test, so does the caller."""
