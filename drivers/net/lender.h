@@ -71,9 +71,12 @@ static inline void lender_drop(struct lender *l, uint32_t buffer, enum drop_caus
 	lender_put_back(l, buffer);
 }
 
-/* Adds to the batch a buffer whose payload starts `at` bytes in. One that overruns is dropped. */
-static inline void lender_fill(struct lender *l, uint32_t buffer, uint32_t at, uint32_t size,
-			       const struct gpudx_ring_meta *meta)
+/*
+ * Adds to the batch a buffer whose payload starts `at` bytes in, and returns where to write its
+ * meta. One that overruns is dropped, with NULL.
+ */
+static inline struct gpudx_ring_meta *lender_add(struct lender *l, uint32_t buffer, uint32_t at,
+						 uint32_t size)
 {
 	const struct ring *ring = l->ring;
 	uint64_t position = ring->tail + l->batch_count;
@@ -81,13 +84,22 @@ static inline void lender_fill(struct lender *l, uint32_t buffer, uint32_t at, u
 
 	if ((uint64_t)at + size > l->room) {
 		lender_drop(l, buffer, DROP_TOO_LARGE);
-		return;
+		return NULL;
 	}
-	ring->shared.meta[slot] = *meta;
 	l->lent[slot] = buffer;
 	l->batch_bytes += size;
 	l->batch[l->batch_count++] =
 		gpudx_word(ring_lap(ring, position), size, lender_offset(l, buffer) + at);
+	return &ring->shared.meta[slot];
+}
+
+static inline void lender_fill(struct lender *l, uint32_t buffer, uint32_t at, uint32_t size,
+			       const struct gpudx_ring_meta *meta)
+{
+	struct gpudx_ring_meta *place = lender_add(l, buffer, at, size);
+
+	if (place)
+		*place = *meta;
 }
 
 /*

@@ -108,19 +108,24 @@ static enum drop_cause judge_checksum(const struct own_rx *rx, const struct rte_
 	return DROP_BAD_CHECKSUM;
 }
 
-static void fill(struct own_rx *rx, const struct rte_mbuf *head, const struct rte_mbuf *body,
-		 uint32_t at, const struct datagram *d, uint64_t now_ns)
+/* The meta goes straight to its slot: a copy from the stack would wait for the stores to that. */
+static inline void fill(struct own_rx *rx, const struct rte_mbuf *head, const struct rte_mbuf *body,
+			uint32_t at, const struct datagram *d, uint64_t time_ns)
 {
-	struct gpudx_ring_meta meta = { d->from, now_ns };
+	struct gpudx_ring_meta *meta =
+		lender_add(&rx->lender, pool_index(&rx->payloads, body), at, d->size);
 
-	if (d->from.ip[0] == 0xfe && (d->from.ip[1] & 0xc0) == 0x80)
-		meta.peer.scope = rx->iface;
+	if (unlikely(!meta))
+		return;
 	if (head->ol_flags & rx->stamp_flag) {
 		uint64_t ticks = *RTE_MBUF_DYNFIELD(head, rx->stamp_offset, const uint64_t *);
 
-		meta.time_ns = MIN(now_ns, nic_clock_to_time(&rx->clock, ticks));
+		time_ns = MIN(time_ns, nic_clock_to_time(&rx->clock, ticks));
 	}
-	lender_fill(&rx->lender, pool_index(&rx->payloads, body), at, d->size, &meta);
+	meta->peer = d->from;
+	meta->time_ns = time_ns;
+	if (unlikely(d->from.ip[0] == 0xfe && (d->from.ip[1] & 0xc0) == 0x80))
+		meta->peer.scope = rx->iface;
 }
 
 static bool is_full(const struct own_rx *rx, const struct ring *ring)
