@@ -1,5 +1,7 @@
 install_headers(
   'gpudx/device.cuh',
+  'gpudx/efa.cuh',
+  'gpudx/efa.h',
   'gpudx/frames.h',
   'gpudx/gpudx.h',
   'gpudx/layout.h',
