@@ -8,6 +8,7 @@ test_install = {'install': true, 'install_dir': tests_dir, 'install_rpath': test
 subdir('harness')
 subdir('models/cuda')
 subdir('models/dma')
+subdir('models/efa')
 subdir('models/ethdev')
 subdir('models/nic')
 subdir('models/uverbs')
