@@ -12,7 +12,7 @@ static int stop_blocking(int fd, struct error *error)
 	return 0;
 }
 
-int raw_nic_open(struct raw_nic *nic, const struct device *device, const struct channel *channel,
+int raw_hca_open(struct raw_hca *nic, const struct device *device, const struct channel *channel,
 		 struct error *error)
 {
 	uint64_t size = channel->ring.geometry.data_bytes;
@@ -29,7 +29,7 @@ int raw_nic_open(struct raw_nic *nic, const struct device *device, const struct 
 	return verbs_pin(&nic->port, &nic->memory, size, &nic->payloads, error);
 }
 
-static int make_headers(struct raw_nic *nic, uint32_t count, struct error *error)
+static int make_headers(struct raw_hca *nic, uint32_t count, struct error *error)
 {
 	size_t page = (size_t)getpagesize(), size = round_up((size_t)count * RAW_HEADER_ROOM, page);
 
@@ -46,7 +46,7 @@ static int make_headers(struct raw_nic *nic, uint32_t count, struct error *error
 	return 0;
 }
 
-int raw_nic_prepare(struct raw_nic *nic, enum direction direction, uint32_t requests,
+int raw_hca_prepare(struct raw_hca *nic, enum direction direction, uint32_t requests,
 		    struct error *error)
 {
 	static uint32_t turn;
@@ -82,7 +82,7 @@ int raw_nic_prepare(struct raw_nic *nic, enum direction direction, uint32_t requ
 	return 0;
 }
 
-void raw_nic_close(struct raw_nic *nic)
+void raw_hca_close(struct raw_hca *nic)
 {
 	if (nic->cq)
 		ibv_destroy_cq(ibv_cq_ex_to_cq(nic->cq));
@@ -96,7 +96,7 @@ void raw_nic_close(struct raw_nic *nic)
 }
 
 /* A link that goes down harms no queue pair, and senders hear of it from the kernel. */
-bool raw_nic_is_sound(const struct raw_nic *nic)
+bool raw_hca_is_sound(const struct raw_hca *nic)
 {
 	struct ibv_async_event event;
 
@@ -115,14 +115,14 @@ bool raw_nic_is_sound(const struct raw_nic *nic)
 }
 
 /* Returns 0 or an errno value. */
-static int move(const struct raw_nic *nic, struct ibv_qp *qp, enum ibv_qp_state state)
+static int move(const struct raw_hca *nic, struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	struct ibv_qp_attr to = { .qp_state = state, .port_num = (uint8_t)nic->port.gid.port_num };
 
 	return ibv_modify_qp(qp, &to, IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0));
 }
 
-static int make_ready(const struct raw_nic *nic, struct ibv_qp *qp, enum direction direction)
+static int make_ready(const struct raw_hca *nic, struct ibv_qp *qp, enum direction direction)
 {
 	int r = move(nic, qp, IBV_QPS_INIT);
 
@@ -131,7 +131,7 @@ static int make_ready(const struct raw_nic *nic, struct ibv_qp *qp, enum directi
 	return r || direction == RX ? r : move(nic, qp, IBV_QPS_RTS);
 }
 
-int raw_qp_open(const struct raw_nic *nic, enum direction direction, uint32_t depth,
+int raw_qp_open(const struct raw_hca *nic, enum direction direction, uint32_t depth,
 		struct ibv_qp **ret, struct error *error)
 {
 	const char *name = verbs_port_name(&nic->port);
@@ -164,7 +164,7 @@ int raw_qp_open(const struct raw_nic *nic, enum direction direction, uint32_t de
 	return 0;
 }
 
-bool raw_qp_restart(const struct raw_nic *nic, struct ibv_qp *qp)
+bool raw_qp_restart(const struct raw_hca *nic, struct ibv_qp *qp)
 {
 	struct ibv_qp_init_attr shape;
 	struct ibv_qp_attr now;

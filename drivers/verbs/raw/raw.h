@@ -27,7 +27,7 @@ struct raw_request {
 };
 
 /* What both directions hold of the NIC. It starts as zeros. */
-struct raw_nic {
+struct raw_hca {
 	struct verbs_port port;
 	struct memory memory; /* the ring's data area */
 	struct pinned payloads;
@@ -39,41 +39,41 @@ struct raw_nic {
 };
 
 /* Opens the port and registers the ring's data. For GPU memory, -EOPNOTSUPP says why not. */
-int raw_nic_open(struct raw_nic *nic, const struct device *device, const struct channel *channel,
+int raw_hca_open(struct raw_hca *nic, const struct device *device, const struct channel *channel,
 		 struct error *error);
 
 /* Makes the headers and the completion queue for so many work requests. */
-int raw_nic_prepare(struct raw_nic *nic, enum direction direction, uint32_t requests,
+int raw_hca_prepare(struct raw_hca *nic, enum direction direction, uint32_t requests,
 		    struct error *error);
 
 /* Only once its queue pairs are gone. Takes one that is half open. */
-void raw_nic_close(struct raw_nic *nic);
+void raw_hca_close(struct raw_hca *nic);
 
 /* Reads the device's events, which takes a system call. Returns false if the queue is lost. */
-bool raw_nic_is_sound(const struct raw_nic *nic);
+bool raw_hca_is_sound(const struct raw_hca *nic);
 
-static inline bool raw_nic_sums(const struct raw_nic *nic)
+static inline bool raw_hca_sums(const struct raw_hca *nic)
 {
 	return nic->port.limits.device_cap_flags & IBV_DEVICE_RAW_IP_CSUM;
 }
 
-static inline uint8_t *raw_header(const struct raw_nic *nic, uint64_t index)
+static inline uint8_t *raw_header(const struct raw_hca *nic, uint64_t index)
 {
 	return nic->headers + index * RAW_HEADER_ROOM;
 }
 
 /* A queue pair that is ready for `depth` requests in one direction. */
-int raw_qp_open(const struct raw_nic *nic, enum direction direction, uint32_t depth,
+int raw_qp_open(const struct raw_hca *nic, enum direction direction, uint32_t depth,
 		struct ibv_qp **ret, struct error *error);
 
 /* After a receive error. Its requests and completions are gone. Returns whether it is ready. */
-bool raw_qp_restart(const struct raw_nic *nic, struct ibv_qp *qp);
+bool raw_qp_restart(const struct raw_hca *nic, struct ibv_qp *qp);
 
 /*
  * Has the NIC steer UDP for `to` to a queue pair. `source` and `counters` may be NULL. Returns
  * NULL, with errno, if it will not.
  */
-struct ibv_flow *raw_steer(const struct raw_nic *nic, struct ibv_qp *qp,
+struct ibv_flow *raw_steer(const struct raw_hca *nic, struct ibv_qp *qp,
 			   const struct raw_link *link, const struct gpudx_address *to,
 			   const struct gpudx_address *source, struct ibv_counters *counters);
 

@@ -71,7 +71,7 @@ static int plan_intake(struct raw_rx *rx, bool v4, bool verifies, struct error *
 	in->split = ETHERNET_BYTES + (rx->link.facts.vlan ? VLAN_BYTES : 0U) +
 		    (v4 ? IPV4_BYTES : IPV6_BYTES) + UDP_BYTES;
 	/* IBV_WC_IP_CSUM_OK is never set for IPv6. */
-	in->trusts_nic = verifies && v4 && raw_nic_sums(&rx->nic);
+	in->trusts_nic = verifies && v4 && raw_hca_sums(&rx->nic);
 	in->sums_by_cpu = verifies && !in->trusts_nic;
 	if (in->sums_by_cpu && !rx->nic.memory.host)
 		return fail(error, EOPNOTSUPP,
@@ -114,7 +114,7 @@ static int make_intakes(struct raw_rx *rx, struct ring *ring, struct error *erro
 	rx->buffers = calloc((size_t)rx->intake_count * rx->depth, sizeof(*rx->buffers));
 	if (!rx->buffers)
 		return fail(error, ENOMEM, "the daemon is out of memory");
-	if (raw_nic_prepare(&rx->nic, RX, rx->intake_count * rx->depth, error) < 0)
+	if (raw_hca_prepare(&rx->nic, RX, rx->intake_count * rx->depth, error) < 0)
 		return error_result(error);
 	for (uint32_t i = 0; i < rx->intake_count; i++) {
 		rx->intakes[i].first = i * rx->depth;
@@ -232,7 +232,7 @@ static void discard(struct raw_rx *rx, struct channel *channel)
 			ibv_destroy_qp(rx->intakes[i].qp);
 	close_fd(&channel->fd);
 	close_fd(&rx->bell);
-	raw_nic_close(&rx->nic);
+	raw_hca_close(&rx->nic);
 	lender_destroy(&rx->lender);
 	if (rx->base.endpoint) {
 		pthread_mutex_lock(&lock);
@@ -261,7 +261,7 @@ int raw_rx_open(struct channel *channel, const struct raw_request *request, stru
 	rx->link = request->link;
 	rx->user = request->asked->user;
 	rx->bell = channel->fd = -1;
-	if (raw_nic_open(&rx->nic, request->device, channel, error) < 0 ||
+	if (raw_hca_open(&rx->nic, request->device, channel, error) < 0 ||
 	    plan_intakes(rx, request->verifies_checksums, error) < 0 ||
 	    make_intakes(rx, &channel->ring, error) < 0 || stock(rx, error) < 0 ||
 	    make_signal(rx, channel, error) < 0 || reserve(rx, error) < 0 ||

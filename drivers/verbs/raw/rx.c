@@ -200,7 +200,7 @@ static bool read_events(struct raw_rx *rx, int epoll)
 		ibv_ack_cq_events(cq, 1);
 		rx->is_armed = false;
 	}
-	return raw_nic_is_sound(&rx->nic);
+	return raw_hca_is_sound(&rx->nic);
 }
 
 /* Only says POLL_IDLE if the descriptor is sure to signal whatever comes next. */

@@ -25,7 +25,7 @@ struct tally {
 
 struct raw_rx {
 	struct nic_channel base;
-	struct raw_nic nic;
+	struct raw_hca nic;
 	struct raw_link link;
 	struct lender lender;
 	struct intake intakes[2];

@@ -71,7 +71,7 @@ static void add_ipv6(struct rule *rule, const struct gpudx_address *to,
 	add(rule, &spec, spec.size);
 }
 
-struct ibv_flow *raw_steer(const struct raw_nic *nic, struct ibv_qp *qp,
+struct ibv_flow *raw_steer(const struct raw_hca *nic, struct ibv_qp *qp,
 			   const struct raw_link *link, const struct gpudx_address *to,
 			   const struct gpudx_address *source, struct ibv_counters *counters)
 {

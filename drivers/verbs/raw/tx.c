@@ -11,7 +11,7 @@
 
 struct raw_tx {
 	struct sender base;
-	struct raw_nic nic;
+	struct raw_hca nic;
 	struct ibv_qp *qp;
 	uint32_t depth; /* a power of two */
 	uint64_t posted, completed;
@@ -52,7 +52,7 @@ static void discard(struct raw_tx *tx)
 {
 	if (tx->qp)
 		ibv_destroy_qp(tx->qp);
-	raw_nic_close(&tx->nic);
+	raw_hca_close(&tx->nic);
 	if (tx->netif) {
 		pthread_mutex_lock(&lock);
 		list_remove(&tx->everyone);
@@ -85,13 +85,13 @@ static void pace(const struct raw_tx *tx, uint64_t send_rate)
 
 static int make_qp(struct raw_tx *tx, const struct ring *ring, struct error *error)
 {
-	if (!tx->nic.memory.host && !raw_nic_sums(&tx->nic))
+	if (!tx->nic.memory.host && !raw_hca_sums(&tx->nic))
 		return fail(error, EOPNOTSUPP, "%s computes no checksums, so the CPU does",
 			    verbs_port_name(&tx->nic.port));
 	tx->depth = MIN(ring_slots(ring), MOST_DEPTH);
 	while (tx->depth > (uint32_t)tx->nic.port.limits.max_qp_wr)
 		tx->depth /= 2;
-	if (raw_nic_prepare(&tx->nic, TX, tx->depth, error) < 0 ||
+	if (raw_hca_prepare(&tx->nic, TX, tx->depth, error) < 0 ||
 	    raw_qp_open(&tx->nic, TX, tx->depth, &tx->qp, error) < 0)
 		return error_result(error);
 	for (uint32_t i = 0; i < RAW_BATCH; i++) {
@@ -109,7 +109,7 @@ int raw_tx_open(struct channel *channel, const struct raw_request *request, stru
 
 	if (!tx)
 		return fail(error, ENOMEM, "the daemon is out of memory");
-	if (raw_nic_open(&tx->nic, request->device, channel, error) < 0 ||
+	if (raw_hca_open(&tx->nic, request->device, channel, error) < 0 ||
 	    make_qp(tx, &channel->ring, error) < 0 || hold_netif(tx, request, error) < 0 ||
 	    sender_open(&tx->base, tx->netif, channel, request->asked, &request->options,
 			UINT32_MAX, error) < 0) {
@@ -149,7 +149,7 @@ static bool collect(struct raw_tx *tx)
 	if (r != ENOENT || now - tx->waiting_since < STALLED)
 		return r == ENOENT;
 	tx->waiting_since = now;
-	return raw_nic_is_sound(&tx->nic);
+	return raw_hca_is_sound(&tx->nic);
 }
 
 static void build(struct raw_tx *tx, const struct ring *ring, const struct departure *d, uint32_t i)
@@ -159,7 +159,7 @@ static void build(struct raw_tx *tx, const struct ring *ring, const struct depar
 	struct ibv_send_wr *request = &tx->requests[i];
 
 	envelope_write(d->envelope, header, d->port, d->size);
-	if (raw_nic_sums(&tx->nic))
+	if (raw_hca_sums(&tx->nic))
 		envelope_seal_for_offload(d->envelope, header);
 	else
 		envelope_seal(d->envelope, header, checksum_bytes(d->data, d->size));
@@ -170,7 +170,7 @@ static void build(struct raw_tx *tx, const struct ring *ring, const struct depar
 			       (uint64_t)ring_slot(ring, d->position) * ring->geometry.stride;
 	tx->parts[i][1].length = d->size;
 	request->num_sge = d->size ? 2 : 1; /* to some NICs, a length of 0 means 2 GiB */
-	request->send_flags = raw_nic_sums(&tx->nic) ? IBV_SEND_IP_CSUM : 0;
+	request->send_flags = raw_hca_sums(&tx->nic) ? IBV_SEND_IP_CSUM : 0;
 	request->next = request + 1;
 }
 
