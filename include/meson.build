@@ -5,6 +5,8 @@ install_headers(
   'gpudx/frames.h',
   'gpudx/gpudx.h',
   'gpudx/layout.h',
+  'gpudx/mlx5.cuh',
+  'gpudx/mlx5.h',
   'gpudx/mpi.h',
   'gpudx/packet.h',
   'gpudx/place.h',

@@ -10,7 +10,9 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#if __STDC_HOSTED__
 #include <time.h>
+#endif
 
 #ifdef __CUDACC__
 #define GPUDX_INLINE static __host__ __device__ __forceinline__
@@ -62,6 +64,33 @@ GPUDX_INLINE uint64_t gpudx_dev_sub_acquire64(uint64_t *p, uint64_t n)
 		     : "l"(p), "l"(0 - n)
 		     : "memory");
 	return old;
+}
+
+GPUDX_INLINE uint64_t gpudx_dev_or_acquire64(uint64_t *p, uint64_t bits)
+{
+	uint64_t old;
+
+	asm volatile("atom.acquire.gpu.global.or.b64 %0, [%1], %2;"
+		     : "=l"(old)
+		     : "l"(p), "l"(bits)
+		     : "memory");
+	return old;
+}
+
+/* Earlier stores reach a device before later ones, whether to memory or to its registers. */
+GPUDX_INLINE void gpudx_io_fence(void)
+{
+	asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+/* To a device's register: made once, whole, and never merged with another. */
+GPUDX_INLINE void gpudx_io_store64(void *p, uint64_t value)
+{
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1202
+	asm volatile("st.mmio.relaxed.sys.global.u64 [%0], %1;" ::"l"(p), "l"(value) : "memory");
+#else
+	asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(p), "l"(value) : "memory");
+#endif
 }
 
 GPUDX_INLINE bool gpudx_dev_cas64(uint64_t *p, uint64_t expected, uint64_t desired)
@@ -125,12 +154,36 @@ GPUDX_INLINE uint64_t gpudx_dev_sub_acquire64(uint64_t *p, uint64_t n)
 	return __atomic_fetch_sub(p, n, __ATOMIC_ACQUIRE);
 }
 
+GPUDX_INLINE uint64_t gpudx_dev_or_acquire64(uint64_t *p, uint64_t bits)
+{
+	return __atomic_fetch_or(p, bits, __ATOMIC_ACQUIRE);
+}
+
+GPUDX_INLINE void gpudx_io_fence(void)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("sfence" ::: "memory");
+#elif defined(__aarch64__)
+	__asm__ volatile("dsb st" ::: "memory");
+#elif defined(__riscv)
+	__asm__ volatile("fence ow, ow" ::: "memory");
+#else
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+}
+
+GPUDX_INLINE void gpudx_io_store64(void *p, uint64_t value)
+{
+	__atomic_store_n((volatile uint64_t *)p, value, __ATOMIC_RELEASE);
+}
+
 GPUDX_INLINE bool gpudx_dev_cas64(uint64_t *p, uint64_t expected, uint64_t desired)
 {
 	return __atomic_compare_exchange_n(p, &expected, desired, false, __ATOMIC_RELAXED,
 					   __ATOMIC_RELAXED);
 }
 
+#if __STDC_HOSTED__
 GPUDX_INLINE uint64_t gpudx_now(void)
 {
 	struct timespec t;
@@ -138,6 +191,7 @@ GPUDX_INLINE uint64_t gpudx_now(void)
 	clock_gettime(CLOCK_MONOTONIC, &t);
 	return (uint64_t)t.tv_sec * 1000000000U + (uint64_t)t.tv_nsec;
 }
+#endif
 
 GPUDX_INLINE void gpudx_pause(void)
 {
@@ -167,6 +221,7 @@ GPUDX_LOAD_(gpudx_sys_load_acquire32,   uint32_t, ACQUIRE, "acquire.sys.global.u
 GPUDX_LOAD_(gpudx_sys_load_acquire64,   uint64_t, ACQUIRE, "acquire.sys.global.u64", "l")
 GPUDX_LOAD_(gpudx_dev_load32,           uint32_t, RELAXED, "relaxed.gpu.global.u32", "r")
 GPUDX_LOAD_(gpudx_dev_load64,           uint64_t, RELAXED, "relaxed.gpu.global.u64", "l")
+GPUDX_LOAD_(gpudx_dev_load_acquire64,   uint64_t, ACQUIRE, "acquire.gpu.global.u64", "l")
 GPUDX_STORE_(gpudx_sys_store32,         uint32_t, RELAXED, "relaxed.sys.global.u32", "r")
 GPUDX_STORE_(gpudx_sys_store64,         uint64_t, RELAXED, "relaxed.sys.global.u64", "l")
 GPUDX_STORE_(gpudx_sys_store_release8,  uint8_t,  RELEASE, "release.sys.global.u8",  "r")
