@@ -109,10 +109,10 @@ need_unpacked() {
 	PATH=$dir/usr/bin:$PATH
 }
 
-# need_conda NAME=VERSION puts a package that is newer than Debian's in build/conda/NAME, without
-# its dependencies. With no micromamba it is left out, and the tests that need it say so.
+# need_conda NAME=VERSION[,OTHER...] puts a package in build/conda/NAME, with no dependencies but
+# the others. With no micromamba it is left out, and the tests that need it say so.
 need_conda() {
-	local dir=$root/build/conda/${1%%=*}
+	local dir=$root/build/conda/${1%%=*} packages
 
 	in_bundle && return
 	[[ $(cat "$dir/wanted" 2>/dev/null) == "$1" ]] && return
@@ -123,8 +123,9 @@ need_conda() {
 	say "Installing from conda-forge into build/conda: $1"
 	# In place, since its libraries are told where they are.
 	rm -rf "$dir"
-	quietly micromamba create -y --no-deps --override-channels -c conda-forge -p "$dir" "$1" ||
-		die "micromamba could not install $1"
+	IFS=, read -ra packages <<<"$1"
+	quietly micromamba create -y --no-deps --override-channels -c conda-forge -p "$dir" \
+		"${packages[@]}" || die "micromamba could not install $1"
 	echo "$1" >"$dir/wanted"
 }
 

@@ -59,7 +59,8 @@ bool efa_notify(struct efa_model_cq *cq)
 
 	pthread_mutex_lock(&cq->lock);
 	uint32_t doorbell = read_doorbell(cq);
-	bool is_due = doorbell && SEQUENCE(doorbell) == (cq->events & 3) &&
+	cq->has_rung |= doorbell != 0;
+	bool is_due = cq->has_rung && SEQUENCE(doorbell) == (cq->events & 3) &&
 		      (uint16_t)doorbell != (uint16_t)cq->total;
 	cq->events += is_due;
 	pthread_mutex_unlock(&cq->lock);

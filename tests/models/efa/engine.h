@@ -40,8 +40,8 @@ enum efa_model_status {
  */
 struct efa_model_traits {
 	uint32_t read, write, wide_ids, rnr_retry, events, external_cq, unsolicited; /* 0 or 1 */
-	uint32_t dma_buf, peermem;            /* how GPU memory can be registered; 1 and 0 */
-	uint32_t cq_doorbell;                 /* 0: only a CQ with a completion channel has one */
+	uint32_t split_keys;  /* 0: a region's two keys are equal, as behind the mock kernel */
+	uint32_t cq_doorbell; /* 0: only a CQ with a completion channel has one */
 	uint32_t max_inline, max_inline_wide; /* 32 and 80 */
 	uint32_t batch;                       /* in units of 64 B, or 0 for no limit; 16 */
 	uint32_t min_depth, ring_bytes, max_receives, max_completions, sub_cqs;
@@ -53,6 +53,8 @@ struct efa_model_traits {
 	uint32_t threads; /* 1. With 0, only efa_model_step() works */
 	/* The n-th RDMA request, or every n-th, ends with `fail_status` and moves nothing. */
 	uint32_t fail_at, fail_every, fail_status;
+	/* While this file exists, every link is cut. */
+	const char *cut_file;
 };
 
 /* The defaults, changed by `words`, which may be NULL. */

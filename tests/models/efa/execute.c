@@ -12,7 +12,7 @@ static char *reach(const struct efa_model_pd *pd, struct buffer buffer, unsigned
 	const struct region *region = pd->model->regions[buffer.key % EFA_MODEL_MRS];
 
 	if (rights & (EFA_MODEL_REMOTE_READ | EFA_MODEL_REMOTE_WRITE))
-		buffer.key ^= REMOTE_KEY_MARK;
+		buffer.key ^= REMOTE_KEY_MARK(pd->model);
 	if (!region || region->key != buffer.key || region->pd != pd || rights & ~region->rights)
 		return NULL;
 
@@ -193,7 +193,7 @@ static uint8_t find_target(struct efa_model_qp *qp, const struct request *reques
 		return EFA_MODEL_BAD_AH;
 
 	unsigned device = model->handles[ah].device;
-	if ((model->cut >> device | model->cut >> qp->pd->device) & 1)
+	if (qp->is_cut || (model->cut >> device | model->cut >> qp->pd->device) & 1)
 		return qp->answered >> device & 1 ? EFA_MODEL_STOPPED_ANSWERING
 						  : EFA_MODEL_NEVER_ANSWERED;
 	qp->answered |= UINT64_C(1) << device;

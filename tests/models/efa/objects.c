@@ -207,7 +207,7 @@ struct efa_model_keys efa_model_mr_new(struct efa_model_pd *pd, void *memory, ui
 	*region = (struct region){ pd, memory, address, size, key, rights };
 	model->regions[key % EFA_MODEL_MRS] = region;
 	pd->users++;
-	return (struct efa_model_keys){ key, key ^ REMOTE_KEY_MARK };
+	return (struct efa_model_keys){ key, key ^ REMOTE_KEY_MARK(model) };
 }
 
 void efa_model_mr_free(struct efa_model_pd *pd, struct efa_model_keys keys)

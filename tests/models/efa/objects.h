@@ -10,7 +10,7 @@
 /* Numbers have high bits set, and a key's two forms differ, so that a mix-up shows. */
 #define FIRST_QP 0x9000
 #define FIRST_AH 0xa000
-#define REMOTE_KEY_MARK 0xc5000000U
+#define REMOTE_KEY_MARK(model) ((model)->traits.split_keys ? 0xc5000000U : 0)
 #define NO_AH 0xffff
 #define MOST_THREADS 64
 #define MOST_SUB_CQS 4
@@ -81,6 +81,7 @@ struct efa_model_cq {
 	pthread_mutex_t lock;
 	uint32_t written[MOST_SUB_CQS], total, events;
 	uint64_t full_since_ns;
+	bool has_rung;
 };
 
 struct efa_model_qp {
@@ -97,6 +98,7 @@ struct efa_model_qp {
 	uint32_t executed, held;
 	uint64_t fetched, latest, random;
 	uint64_t answered; /* a bit for each device */
+	bool is_cut;
 
 	pthread_mutex_t receive_lock;
 	uint32_t received;

@@ -87,8 +87,10 @@ static uint32_t execute_some(struct efa_model_qp *qp, struct efa_model_counts *c
 			     uint64_t now_ns)
 {
 	bool reorders = qp->pd->model->traits.reorder;
+	const char *cut_file = qp->pd->model->traits.cut_file;
 	uint32_t before = qp->executed;
 
+	qp->is_cut = cut_file && qp->executed < qp->held && access(cut_file, F_OK) == 0;
 	for (uint32_t i = qp->executed; i < qp->held; i++) {
 		if (reorders)
 			swap(qp, i, i + random_below(qp, qp->held - i));
