@@ -31,7 +31,7 @@ enum drop_cause {
 struct counters {
 	uint64_t packets;
 	uint64_t bytes;
-	uint64_t drops[14]; /* by cause; restart records hold this many */
+	uint64_t drops[22]; /* by cause, with room for later ones: restart records hold them all */
 };
 
 static inline uint64_t counter_read(const uint64_t *counter)

@@ -9,7 +9,7 @@ static_assert(sizeof(struct gpudx_ring_header) == 384, "shared layout");
 static_assert(sizeof(struct gpudx_ring_meta) == 32, "shared layout");
 static_assert(sizeof(struct gpudx_address) == 24, "shared layout");
 static_assert(DROP_CAUSES <= ARRAY_SIZE((struct counters){ 0 }.drops), "each has a counter");
-static_assert(sizeof(struct ring_saved) == 296, "restart records hold it");
+static_assert(sizeof(struct ring_saved) == 424, "restart records hold it");
 
 #define DEFAULT_BYTES (16 * MiB)
 #define MIN_RX_BYTES (256 * KiB)
