@@ -127,7 +127,8 @@ void rig_scribble(void)
 	switch (below(&rig.in, 5)) {
 	case 0:
 		size = (uint32_t)take(&rig.in, 2);
-		word = gpudx_word(ring_lap(ring, position), size, below(&rig.in, 5));
+		word = gpudx_word(ring_lap(ring, position), size,
+				  below(&rig.in, GPUDX_TX_TIMED + 2));
 		for (uint32_t n = 1 + below(&rig.in, 256); n && slot < ring_slots(ring); n--)
 			rig.tenant.words[slot++] = word;
 		break;
@@ -135,7 +136,7 @@ void rig_scribble(void)
 		rig.tenant.words[slot] = take(&rig.in, 8);
 		break;
 	case 2:
-		take_bytes(&rig.in, &rig.tenant.meta[slot], sizeof(struct gpudx_address));
+		take_bytes(&rig.in, &rig.tenant.meta[slot], sizeof(struct gpudx_ring_meta));
 		break;
 	case 3:
 		if (ring->geometry.direction == RX)

@@ -22,6 +22,7 @@ enum state {
 struct slot {
 	enum state state;
 	uint32_t size, port;
+	bool is_held; /* its time has not come */
 };
 
 /* Positions are the ring's. */
@@ -88,6 +89,7 @@ static uint64_t match(const struct msghdr *header, struct train t, uint64_t posi
 			position++;
 		slot = slot_at(position);
 		REQUIRE(position < model.reserved && slot->state == SENT && slot->port == t.port);
+		REQUIRE(!slot->is_held);
 		REQUIRE(slot->size == MIN(t.segment, t.bytes - i * t.segment));
 		if (i && at == iov->iov_len) {
 			iov++;
@@ -142,13 +144,16 @@ static void reserve(uint32_t max)
 	REQUIRE(room ? span.count > 0 && (uint32_t)span.count <= room : span.count == -ETIMEDOUT);
 	REQUIRE(!room || span.first == (uint32_t)model.reserved);
 	for (int i = 0; i < span.count; i++)
-		slot_at(model.reserved++)->state = RESERVED;
+		*slot_at(model.reserved++) = (struct slot){ .state = RESERVED };
 }
 
 /* Sends or releases some reserved slots, all alike. */
 static void give_back(uint64_t first, uint32_t count)
 {
 	static const uint32_t ports[] = { 0, 0, 0, DESTINATION_PORT, 9, 65536 };
+	uint64_t soon = ring_clock() + GPUDX_SEND_HORIZON;
+	const uint64_t times[] = { 0, 0, 0, 0, 1, soon, 2 * soon, UINT64_MAX };
+	uint64_t time_ns = times[below(&rig.in, ARRAY_SIZE(times))];
 	uint32_t how = below(&rig.in, 4), port = ports[below(&rig.in, ARRAY_SIZE(ports))];
 	uint32_t size =
 		how == 1 ? below(&rig.in, rig.tenant.max_packet + 2) : rig.tenant.max_packet;
@@ -159,21 +164,33 @@ static void give_back(uint64_t first, uint32_t count)
 
 		if (slot->state != RESERVED)
 			continue;
-		*slot = (struct slot){ SENT, size, port ? port : model.default_port };
+		*slot = (struct slot){ SENT, size, port ? port : model.default_port, false };
 		if (how == 2) {
 			slot->state = UNUSED;
 			gpudx_ring_release(&rig.tenant, packet.seq);
 			continue;
 		}
-		if (size > packet.size || port > UINT16_MAX ||
+		slot->is_held = time_ns == soon && size <= packet.size;
+		if (size > packet.size || port > UINT16_MAX || time_ns > soon ||
 		    (!slot->port && !rig.endpoint.connected))
 			slot->state = UNSENDABLE;
 		if (port > LAST_ALLOWED_PORT && !rig.channel.destinations.any)
 			slot->state = UNSENDABLE;
 		packet.peer = loopback;
 		packet.size = size;
+		packet.time_ns = time_ns;
 		packet.peer.port = port;
 		gpudx_tx_send(&rig.tenant, &packet);
+	}
+}
+
+/* As if time had passed. */
+static void make_due(void)
+{
+	for (uint64_t p = rig.channel.ring.head; p < model.reserved; p++) {
+		if (slot_at(p)->is_held)
+			rig.tenant.meta[ring_slot(&rig.channel.ring, p)].time_ns = 1;
+		slot_at(p)->is_held = false;
 	}
 }
 
@@ -193,7 +210,7 @@ static int poll_once(void)
 	for (; head < ring->head; head++) {
 		enum state state = slot_at(head)->state;
 
-		REQUIRE(head < model.reserved && state != RESERVED &&
+		REQUIRE(head < model.reserved && state != RESERVED && !slot_at(head)->is_held &&
 			(state != SENT || model.refused));
 		model.dropped += state == SENT || state == UNSENDABLE;
 	}
@@ -207,6 +224,7 @@ static int poll_once(void)
 static void drain(void)
 {
 	give_back(rig.channel.ring.head, MAX_SLOTS);
+	make_due();
 	model.obliging = true;
 	rig.may_scribble = false;
 	rig.in.at += rig.in.left;
@@ -244,6 +262,8 @@ void fuzz_tx(void)
 
 			give_back(first, below(&rig.in, MAX_SLOTS));
 		}
+		if (below(&rig.in, 2))
+			make_due();
 		rig_scribble();
 		r = poll_once();
 	}
