@@ -466,6 +466,7 @@ static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
 				       drops_for(reply->queue, "link_down"),
 		.dropped_refused = drops_for(reply->queue, "refused"),
 		.dropped_fragments = drops_for(reply->queue, "fragment"),
+		.dropped_too_far = drops_for(reply->queue, "too_far"),
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(malformed); i++)
 		ret->dropped_malformed += drops_for(reply->queue, malformed[i]);

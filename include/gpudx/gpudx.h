@@ -142,6 +142,7 @@ struct gpudx_queue_stats {
 	uint64_t dropped_truncated;   /* file: cut by the capture's snap length */
 	uint64_t dropped_fragments;   /* IP fragments: a file lacks some, or a NIC driver got one */
 	uint64_t dropped_malformed;   /* rx: a NIC driver refused the frame; gpudxctl says why */
+	uint64_t dropped_too_far;     /* tx: its time was beyond GPUDX_SEND_HORIZON */
 };
 
 /* Asks the daemon, so keep it off the fast path. */

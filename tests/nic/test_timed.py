@@ -61,7 +61,7 @@ def test_a_time_beyond_the_horizon_is_counted_and_holds_nothing_up(device, far):
         tx.send_to(b"never", None, time_ns)
     tx.send_to(b"long ago", None, 1)
     assert far.recv(99) == b"long ago"
-    assert (device.drops(tx), tx.stats().dropped) == ({"too_far": 3}, 3)
+    assert (device.drops(tx), tx.stats().dropped, tx.stats().too_far) == ({"too_far": 3}, 3, 3)
 
 
 def test_a_waiting_queue_holds_up_no_other(device, far):

@@ -47,7 +47,10 @@ class Info(ctypes.Structure):
 
 
 class Stats(ctypes.Structure):
-    _fields_ = fields(c_uint64, "size packets bytes dropped ring_full kernel too_large")
+    _fields_ = (
+        *fields(c_uint64, "size packets bytes dropped ring_full kernel too_large unreachable"),
+        *fields(c_uint64, "refused truncated fragments malformed too_far"),
+    )
 
 
 class Packet(ctypes.Structure):
