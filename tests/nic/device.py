@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import http.client
 import os
 import re
 from ctypes import byref, c_uint64
@@ -112,6 +113,13 @@ class Device:
     def report(self, queue):
         listed = tenants.ctl(self.daemon, "queues")["queues"]
         return next(entry for entry in listed if entry["id"] == queue.info().id)
+
+    def metrics(self):
+        address = tenants.ctl(self.daemon, "status")["metrics"]
+        server = http.client.HTTPConnection(address, timeout=tenants.DEADLINE_S)
+        with contextlib.closing(server):
+            server.request("GET", "/metrics")
+            return server.getresponse().read().decode().splitlines()
 
     def drops(self, queue):
         return {cause: count for cause, count in self.report(queue)["drops"].items() if count}

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import http.client
 import struct
 import subprocess
 import time
@@ -120,11 +119,21 @@ def test_the_ipv6_wildcard_splits_both_versions_and_aligns_them(wire, start):
 
 
 @each_version
-def test_another_vlans_frame_is_not_delivered(wire, start, version):
+def test_a_vlans_frame_never_touches_an_untagged_ring(wire, start, version):
     device, tap = start(), wire.far_tap()
     rx = device.rx(url(NEAR[version], 5000))
-    for payload, tags in [(b"tagged", b"\x81\0\0\7"), (b"plain", b"")]:
+    frames = [(b"the VLAN's secret", struct.pack(">HH", 0x8100, tag)) for tag in (7, 0xF007, 0)]
+    for payload, tags in [*frames, (b"plain", b"")]:
         tap.send(crafted.frame(wire.mac(), FAR[version], NEAR[version], 5000, payload, tags=tags))
+    assert (rx.recv_from()[0], device.drops(rx)) == (b"plain", {})
+    assert b"secret" not in rx.memory().raw
+
+
+def test_another_vlans_frame_to_a_group_is_not_delivered(wire, start):
+    device, tap = start(), wire.far_tap()
+    rx, mac = device.rx(url(GROUP[4], 5000, f"?iface={LINK}")), bytes.fromhex("01005e010203")
+    for payload, tags in [(b"tagged", b"\x81\0\0\7"), (b"plain", b"")]:
+        tap.send(crafted.frame(mac, FAR[4], GROUP[4], 5000, payload, tags=tags))
     assert (rx.recv(), device.drops(rx)) == (b"plain", {"stray": 1})
 
 
@@ -147,12 +156,27 @@ def test_what_the_nic_drops_is_counted_after_the_tenant_has_caught_up(wire, star
     assert (device.drops(rx)["ring_full"] >= 43, device.drops(beside)) == (True, {})
 
 
-def test_frames_that_are_too_long_cost_no_buffers(wire, start):
-    device, far = start(), wire.far_udp(FAR[4])
-    rx = device.rx(url(*HERE))
+def raise_mtu(wire):
     for end in (contextlib.nullcontext(), wire.far()):
         with end:
             net.change_link(net.IFLA_MTU, struct.pack("I", 3400))
+
+
+def test_frames_that_are_too_long_cost_no_other_frame(wire, start):
+    device, far = start(), wire.far_udp(FAR[4])
+    rx = device.rx(url(*HERE))
+    raise_mtu(wire)
+    for number in range(300):
+        far.sendto(bytes(3000), HERE)
+        far.sendto(b"%d" % number, HERE)
+        assert rx.recv() == b"%d" % number
+    assert device.drops(rx) == {"too_large": 300}
+
+
+def test_a_nic_that_stops_at_a_long_frame_is_restarted_with_all_its_buffers(wire, start):
+    device, far = start("stops"), wire.far_udp(FAR[4])
+    rx = device.rx(url(*HERE))
+    raise_mtu(wire)
     for payload in [bytes(3000), b"lost meanwhile"] * 2:
         far.sendto(payload, HERE)
     taken = []
@@ -222,12 +246,10 @@ def test_a_bad_section_is_refused(tmp_path, keys, words):
 
 
 def test_the_metrics_keep_packets_and_rma_apart(wire, start):
-    device, far = start(keys="[daemon]\nmetrics = 127.0.0.1:9464"), wire.far_udp(FAR[4])
+    device, far = start(keys="[daemon]\nmetrics = 127.0.0.1:0"), wire.far_udp(FAR[4])
     tx = device.tx(url(*far.getsockname()))
     tx.send(b"one")
     tx.flush()
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", 9464, DEADLINE_S)) as server:
-        server.request("GET", "/metrics")
-        lines = server.getresponse().read().decode().splitlines()
+    lines = device.metrics()
     assert f'gpudx_device_bytes_total{{device="{DEVICE}",direction="tx"}} 3' in lines
     assert f'gpudx_device_rma_bytes_total{{device="{DEVICE}"}} 0' in lines

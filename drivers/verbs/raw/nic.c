@@ -135,11 +135,12 @@ int raw_qp_open(const struct raw_hca *nic, enum direction direction, uint32_t de
 		struct ibv_qp **ret, struct error *error)
 {
 	const char *name = verbs_port_name(&nic->port);
+	/* No idle half: mlx5 refuses to query a pair whose receive queue alone has failed. */
 	struct ibv_qp_init_attr shape = {
 		.send_cq = ibv_cq_ex_to_cq(nic->cq),
 		.recv_cq = ibv_cq_ex_to_cq(nic->cq),
-		.cap = { .max_send_wr = direction == TX ? depth : 1,
-			 .max_recv_wr = direction == RX ? depth : 1,
+		.cap = { .max_send_wr = direction == TX ? depth : 0,
+			 .max_recv_wr = direction == RX ? depth : 0,
 			 .max_send_sge = 2,
 			 .max_recv_sge = 2 },
 		.qp_type = IBV_QPT_RAW_PACKET,

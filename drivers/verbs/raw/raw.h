@@ -69,13 +69,20 @@ int raw_qp_open(const struct raw_hca *nic, enum direction direction, uint32_t de
 /* After a receive error. Its requests and completions are gone. Returns whether it is ready. */
 bool raw_qp_restart(const struct raw_hca *nic, struct ibv_qp *qp);
 
+/* A queue's flow rules: up to three for each address. It starts as zeros. */
+struct raw_flows {
+	uint32_t count;
+	struct ibv_flow *list[3 * MAX_ADDRESSES];
+};
+
 /*
- * Has the NIC steer UDP for `to` to a queue pair. `source` and `counters` may be NULL. Returns
- * NULL, with errno, if it will not.
+ * Has the NIC steer UDP for `to` to a queue pair, and adds the rules to `flows`, even if it then
+ * fails. `source` and `counters` may be NULL. Returns 0 or an errno value.
  */
-struct ibv_flow *raw_steer(const struct raw_hca *nic, struct ibv_qp *qp,
-			   const struct raw_link *link, const struct gpudx_address *to,
-			   const struct gpudx_address *source, struct ibv_counters *counters);
+int raw_steer(struct raw_flows *flows, const struct raw_hca *nic, struct ibv_qp *qp,
+	      const struct raw_link *link, const struct gpudx_address *to,
+	      const struct gpudx_address *source, struct ibv_counters *counters);
+void raw_unsteer(struct raw_flows *flows);
 
 int raw_rx_open(struct channel *channel, const struct raw_request *request, struct error *error);
 int raw_rx_poll(struct channel *channel);

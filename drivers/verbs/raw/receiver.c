@@ -172,12 +172,6 @@ static void make_counters(struct raw_rx *rx)
 		drop_counters(rx);
 }
 
-static void unsteer(struct raw_rx *rx)
-{
-	while (rx->flow_count)
-		ibv_destroy_flow(rx->flows[--rx->flow_count]);
-}
-
 /* Returns 0 or an errno value. */
 static int steer_each(struct raw_rx *rx, const struct gpudx_address *grants, unsigned count)
 {
@@ -186,12 +180,11 @@ static int steer_each(struct raw_rx *rx, const struct gpudx_address *grants, uns
 	for (const struct gpudx_address *to = grants; to < grants + count; to++) {
 		const struct intake *in =
 			&rx->intakes[address_is_v4(to) ? rx->intake_count - 1 : 0];
-		struct ibv_flow *flow =
-			raw_steer(&rx->nic, in->qp, &rx->link, to, source, rx->counters);
+		int r = raw_steer(&rx->flows, &rx->nic, in->qp, &rx->link, to, source,
+				  rx->counters);
 
-		if (!flow)
-			return errno;
-		rx->flows[rx->flow_count++] = flow;
+		if (r)
+			return r;
 	}
 	return 0;
 }
@@ -208,7 +201,7 @@ static int steer(struct raw_rx *rx, const struct device *device, struct error *e
 	r = steer_each(rx, grants, count);
 	/* A rule that queues share may have no room for another counter. */
 	if (r && rx->counters) {
-		unsteer(rx);
+		raw_unsteer(&rx->flows);
 		drop_counters(rx);
 		r = steer_each(rx, grants, count);
 	}
@@ -225,7 +218,7 @@ static int steer(struct raw_rx *rx, const struct device *device, struct error *e
 /* The NIC lets go of the memory when its queue pair goes, and of the port only after that. */
 static void discard(struct raw_rx *rx, struct channel *channel)
 {
-	unsteer(rx);
+	raw_unsteer(&rx->flows);
 	drop_counters(rx);
 	for (uint32_t i = 0; i < rx->intake_count; i++)
 		if (rx->intakes[i].qp)

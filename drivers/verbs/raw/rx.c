@@ -12,7 +12,7 @@
 struct arrival {
 	uint32_t id, size;
 	uint64_t stamp;
-	bool is_verified;
+	bool is_verified, is_too_long;
 };
 
 static struct intake *intake_of(struct raw_rx *rx, uint32_t id)
@@ -71,20 +71,6 @@ int raw_rx_refill(struct raw_rx *rx)
 	return total;
 }
 
-/* An error stops the queue pair, so a frame that is too long does. Returns false for any other. */
-static bool note_error(struct raw_rx *rx, enum ibv_wc_status status, struct intake *in)
-{
-	if (in->is_broken)
-		return true;
-	if (status != IBV_WC_LOC_LEN_ERR)
-		return false;
-	in->is_broken = true;
-	counter_add(&rx->tally.received, 1);
-	counter_add(&rx->tally.offered, 1);
-	counter_add(&rx->lender.ring->counters.drops[DROP_TOO_LARGE], 1);
-	return true;
-}
-
 /* Lists up to a batch. Returns ENOENT if there are no more, another errno value, or 0. */
 static int collect(struct raw_rx *rx, struct arrival *list, uint32_t *count)
 {
@@ -105,7 +91,13 @@ static int collect(struct raw_rx *rx, struct arrival *list, uint32_t *count)
 							   : 0,
 				.is_verified = ibv_wc_read_wc_flags(cq) & IBV_WC_IP_CSUM_OK,
 			};
-		} else if (!note_error(rx, cq->status, intake_of(rx, id))) {
+		} else if (cq->status == IBV_WC_LOC_LEN_ERR) {
+			/* mlx5 goes on after this. A NIC that stops says so by flushing the rest.
+			 */
+			list[(*count)++] = (struct arrival){ .id = id, .is_too_long = true };
+		} else if (cq->status == IBV_WC_WR_FLUSH_ERR) {
+			intake_of(rx, id)->is_broken = true;
+		} else {
 			r = EIO;
 		}
 		if (r || --left == 0)
@@ -152,7 +144,7 @@ static void take(struct raw_rx *rx, const struct arrival *a, uint64_t now)
 	struct intake *in = intake_of(rx, a->id);
 	uint32_t buffer = rx->buffers[a->id];
 	struct datagram d;
-	enum drop_cause cause = judge(rx, in, a, &d);
+	enum drop_cause cause = a->is_too_long ? DROP_TOO_LARGE : judge(rx, in, a, &d);
 
 	in->posted--;
 	if (cause == DROP_NONE) {

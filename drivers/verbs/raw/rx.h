@@ -44,8 +44,7 @@ struct raw_rx {
 	/* The control thread's, and open()'s and close()'s. */
 	struct ibv_counters *counters;
 	uint64_t starvings_seen;
-	uint32_t flow_count;
-	struct ibv_flow *flows[MAX_ADDRESSES];
+	struct raw_flows flows;
 	struct udp_options options;
 	uid_t user;
 	struct list everyone;

@@ -18,7 +18,9 @@ struct flow {
 	struct queue_pair *qp;
 	struct counters *counters;
 	struct match match;
-	uint16_t vlan, id; /* as on mlx5, a rule with no VLAN takes any */
+	uint16_t tag, tag_mask; /* as on mlx5, any mask asks for a tag, and none takes any */
+	uint16_t priority, id;
+	bool drops; /* it then has no thread */
 	int socket, stop;
 	pthread_t thread;
 	struct list link;
@@ -91,7 +93,7 @@ static struct ibv_flow_spec next_spec(const uint8_t **at)
 	return spec;
 }
 
-/* It knows only the rules that name a whole destination: Ethernet, IP, UDP, and maybe a counter. */
+/* It knows only the rules that name a whole destination: Ethernet, IP, UDP, and maybe an action. */
 static void read_rule(struct flow *f, const struct ibv_flow_attr *rule)
 {
 	const uint8_t *at = (const uint8_t *)(rule + 1);
@@ -103,7 +105,9 @@ static void read_rule(struct flow *f, const struct ibv_flow_attr *rule)
 	REQUIRE(!rule->flags && !rule->comp_mask);
 	REQUIRE(eth.hdr.type == IBV_FLOW_SPEC_ETH && eth.hdr.size == sizeof(eth.eth));
 	REQUIRE(TAKE(m->mac, eth.eth, dst_mac) && TAKE(&type, eth.eth, ether_type));
-	f->vlan = ntohs(eth.eth.val.vlan_tag & eth.eth.mask.vlan_tag);
+	f->tag = ntohs(eth.eth.val.vlan_tag & eth.eth.mask.vlan_tag);
+	f->tag_mask = ntohs(eth.eth.mask.vlan_tag);
+	f->priority = m->mac[0] & 1 ? 0 : rule->priority; /* all groups share one table */
 	m->v4 = type == htons(ETHERTYPE_IP);
 	if (m->v4) {
 		REQUIRE(ip.hdr.type == IBV_FLOW_SPEC_IPV4 && ip.hdr.size == sizeof(ip.ipv4));
@@ -119,19 +123,41 @@ static void read_rule(struct flow *f, const struct ibv_flow_attr *rule)
 	REQUIRE(TAKE(&port, udp.tcp_udp, dst_port) && !udp.tcp_udp.mask.src_port);
 	m->port = ntohs(port);
 	if (rule->num_of_specs == 4) {
-		struct ibv_flow_spec count = next_spec(&at);
+		struct ibv_flow_spec action = next_spec(&at);
 
-		REQUIRE(count.hdr.type == IBV_FLOW_SPEC_ACTION_COUNT);
-		f->counters = (struct counters *)count.flow_count.counters;
-		REQUIRE(f->counters->counts_packets);
+		f->drops = action.hdr.type == IBV_FLOW_SPEC_ACTION_DROP;
+		if (f->drops) {
+			REQUIRE(action.hdr.size == sizeof(action.drop) && !(m->mac[0] & 1));
+		} else {
+			REQUIRE(action.hdr.type == IBV_FLOW_SPEC_ACTION_COUNT);
+			f->counters = (struct counters *)action.flow_count.counters;
+			REQUIRE(f->counters->counts_packets);
+		}
 	}
-	REQUIRE(rule->num_of_specs == (f->counters ? 4 : 3) &&
+	REQUIRE(rule->num_of_specs == (f->counters || f->drops ? 4 : 3) &&
 		at == (const uint8_t *)rule + rule->size);
 }
 
-static void deliver(struct flow *f, const uint8_t *frame, uint32_t size)
+static bool fits_tag(const struct flow *f, int tag)
+{
+	return !f->tag_mask || (tag != NO_TAG && (tag & f->tag_mask) == f->tag);
+}
+
+static bool share_destination(const struct flow *a, const struct flow *b)
+{
+	return a->match.port == b->match.port &&
+	       memcmp(a->match.to, b->match.to, sizeof(a->match.to)) == 0;
+}
+
+static void deliver(struct flow *f, const uint8_t *frame, uint32_t size, int tag)
 {
 	LOCKED;
+	if (!fits_tag(f, tag))
+		return;
+	list_for_each(struct flow, other, &all, link)
+		if (other->priority < f->priority && share_destination(f, other) &&
+		    fits_tag(other, tag))
+			return;
 	if (f->counters)
 		f->counters->packets++;
 	qp_receive(f->qp, frame, size);
@@ -144,11 +170,10 @@ static void *receive(void *argument)
 	uint8_t frame[MOST_FRAME];
 
 	while (poll(fds, ARRAY_SIZE(fds), -1) < 0 || !fds[0].revents) {
-		uint16_t vlan;
+		int tag;
 
-		for (uint32_t size; (size = wire_read(f->socket, frame, &vlan));)
-			if (!f->vlan || vlan == f->vlan)
-				deliver(f, frame, size);
+		for (uint32_t size; (size = wire_read(f->socket, frame, &tag));)
+			deliver(f, frame, size, tag);
 	}
 	return NULL;
 }
@@ -161,8 +186,7 @@ static void enlist(struct flow *f)
 	LOCKED;
 	list_for_each(struct flow, other, &all, link)
 		REQUIRE(other->match.has_from == f->match.has_from ||
-			other->match.port != f->match.port ||
-			memcmp(other->match.to, f->match.to, sizeof(f->match.to)) != 0);
+			other->priority != f->priority || !share_destination(f, other));
 	list_append(&all, &f->link);
 	f->id = ++ids;
 	f->qp->flows++;
@@ -182,6 +206,8 @@ struct ibv_flow *flow_create(struct ibv_qp *qp, struct ibv_flow_attr *rule)
 	f->qp = (struct queue_pair *)qp;
 	read_rule(f, rule);
 	enlist(f);
+	if (f->drops)
+		return &f->verbs;
 	f->stop = eventfd(0, EFD_CLOEXEC);
 	f->socket = wire_divert(&f->match, f->id);
 	REQUIRE(pthread_create(&f->thread, NULL, receive, f) == 0);
@@ -192,11 +218,13 @@ int flow_destroy(struct ibv_flow *verbs)
 {
 	struct flow *f = (struct flow *)verbs;
 
-	wire_restore(f->id);
-	eventfd_write(f->stop, 1);
-	pthread_join(f->thread, NULL);
-	close(f->stop);
-	close(f->socket);
+	if (!f->drops) {
+		wire_restore(f->id);
+		eventfd_write(f->stop, 1);
+		pthread_join(f->thread, NULL);
+		close(f->stop);
+		close(f->socket);
+	}
 	LOCKED;
 	list_remove(&f->link);
 	f->qp->flows--;

@@ -6,10 +6,11 @@
  * tests/models/cuda.
  *
  * GPUDX_VERBS_TRAITS holds words that make it another NIC:
- *   no-raw, no-capability, infiniband, no-gids, no-steering     what a driver must refuse or
- * survive no-sums, no-clock, no-counters, no-pacing, no-dma-buf       what it must do without
+ *   no-raw, no-capability, infiniband, no-gids, no-steering   a driver must refuse or survive
+ *   no-sums, no-clock, no-counters, no-pacing, no-dma-buf     it must do without
  *   peermem      registers GPU memory by address
  *   lags         its writes reach a GPU only at a flush, which GPUs then say they need
+ *   stops        a frame that is too long stops the queue pair
  *   wild-clock   its clock is not the host's
  *   faulty       a frame, in or out, that ends in "FATAL" kills the device, and in "FAULT" fails
  *
@@ -35,6 +36,7 @@
 #define MOST_REQUESTS 32768
 #define MOST_PARTS 2
 #define MOST_FRAME 16384
+#define NO_TAG (-1)
 
 /* One lock covers everything. This holds it to the end of the block. */
 #define LOCKED __attribute__((cleanup(model_unlock))) int locked_ = model_lock()
@@ -137,7 +139,7 @@ struct match {
 int wire_divert(const struct match *match, uint16_t id);
 void wire_restore(uint16_t id);
 /* As it would be on a cable: with its tag. 0 if none waits. */
-uint32_t wire_read(int socket, uint8_t frame[MOST_FRAME], uint16_t *vlan);
+uint32_t wire_read(int socket, uint8_t frame[MOST_FRAME], int *tag);
 int wire_open_sender(void);
 
 /* sums.c. Both leave alone what is not a whole UDP datagram. */

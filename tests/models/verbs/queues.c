@@ -12,8 +12,9 @@ static struct list all = { &all, &all };
 
 static void make_work_queue(struct work_queue *q, uint32_t depth)
 {
-	REQUIRE(depth && depth <= MOST_REQUESTS);
-	*q = (struct work_queue){ object_new(depth * sizeof(*q->requests)), .depth = depth };
+	REQUIRE(depth <= MOST_REQUESTS);
+	*q = (struct work_queue){ object_new(MAX(depth, 1) * sizeof(*q->requests)),
+				  .depth = depth };
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *shape)
@@ -63,10 +64,15 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *now, int mask,
 		 struct ibv_qp_init_attr *shape)
 {
+	const struct queue_pair *qp = (struct queue_pair *)verbs;
+
 	(void)shape;
 	LOCKED;
 	REQUIRE(mask == IBV_QP_STATE);
-	if (((struct queue_pair *)verbs)->has_failed)
+	/* The kernel has no state for a failed receive queue beside a sound send queue. */
+	if (qp->has_failed && qp->sends.depth && qp->receives.depth)
+		return EINVAL;
+	if (qp->has_failed)
 		verbs->state = IBV_QPS_ERR;
 	now->qp_state = verbs->state;
 	return 0;
@@ -105,9 +111,10 @@ int qp_limit_rate(struct ibv_qp *verbs, struct ibv_qp_rate_limit_attr *limit)
 static struct request *add_request(const struct ibv_qp *qp, struct work_queue *q, uint64_t id,
 				   const struct ibv_sge *parts, int count, bool to_write)
 {
-	struct request *r = &q->requests[q->posted++ % q->depth];
+	struct request *r;
 
-	REQUIRE(q->posted - q->freed <= q->depth);
+	REQUIRE(q->posted - q->freed < q->depth);
+	r = &q->requests[q->posted++ % q->depth];
 	REQUIRE(count >= 1 && count <= MOST_PARTS);
 	*r = (struct request){ .id = id, .part_count = count };
 	for (int i = 0; i < count; i++) {
@@ -208,7 +215,7 @@ void qp_receive(struct queue_pair *qp, const uint8_t *frame, uint32_t size)
 	c.status = qp->has_failed ? IBV_WC_LOC_PROT_ERR : IBV_WC_SUCCESS;
 	if (at < size) {
 		c.status = IBV_WC_LOC_LEN_ERR;
-		qp->has_failed = true;
+		qp->has_failed |= has("stops");
 	}
 	cq_push(qp->verbs.recv_cq, c);
 	flush_receives(qp);

@@ -183,7 +183,7 @@ void wire_restore(uint16_t id)
 	REQUIRE(ask(&m) == 0 || !wire_index());
 }
 
-uint32_t wire_read(int socket, uint8_t frame[MOST_FRAME], uint16_t *vlan)
+uint32_t wire_read(int socket, uint8_t frame[MOST_FRAME], int *tag)
 {
 	_Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(struct tpacket_auxdata))];
 	struct iovec part = { frame, MOST_FRAME - TAG_BYTES };
@@ -199,13 +199,13 @@ uint32_t wire_read(int socket, uint8_t frame[MOST_FRAME], uint16_t *vlan)
 		return 0;
 	memcpy(&facts, control + CMSG_LEN(0), sizeof(facts));
 	REQUIRE(!(facts.tp_status & TP_STATUS_CSUMNOTREADY));
-	*vlan = 0;
+	*tag = NO_TAG;
 	if (facts.tp_status & TP_STATUS_VLAN_VALID) {
-		uint16_t tag[2] = { htons(ETHERTYPE_VLAN), htons(facts.tp_vlan_tci) };
+		uint16_t words[2] = { htons(ETHERTYPE_VLAN), htons(facts.tp_vlan_tci) };
 
 		memmove(frame + 12 + TAG_BYTES, frame + 12, size - 12);
-		memcpy(frame + 12, tag, TAG_BYTES);
-		*vlan = facts.tp_vlan_tci & 0xfff;
+		memcpy(frame + 12, words, TAG_BYTES);
+		*tag = facts.tp_vlan_tci;
 		size += TAG_BYTES;
 	}
 	return size;
