@@ -56,7 +56,7 @@ static json_t *row_of(const Gpudx__V1__Queue *q)
 		      { "burst_bytes", number(q->burst_bytes) }, { "packets", number(q->packets) },
 		      { "bytes", number(q->bytes) }, { "dropped", number(dropped) },
 		      { "drops", by_cause(q->drops, q->n_drops) }, { "ended", ending_of(q->ended) },
-		      { "rma", rma_of(q->rma) });
+		      { "link_down", json_boolean(q->link_down) }, { "rma", rma_of(q->rma) });
 }
 
 static int fetch_page(struct rpc *rpc, Gpudx__V1__Page *page, json_t *rows, struct error *error)
@@ -161,6 +161,9 @@ static void print(json_t *result)
 		why = text_at(json_object_get(row, "ended"), "message");
 		if (why)
 			printf("Queue %lld ended: %s\n", number_at(row, "id"), why);
+		if (json_is_true(json_object_get(row, "link_down")))
+			printf("Queue %lld has no link on device %s\n", number_at(row, "id"),
+			       text_at(row, "device"));
 		why = text_at(json_object_get(json_object_get(row, "rma"), "fault"), "message");
 		if (why)
 			printf("Queue %lld has a fault: %s\n", number_at(row, "id"), why);

@@ -249,34 +249,37 @@ static void write_tenant_gauges(const struct scrape *s)
 				s->tenants[i]->used[rule]);
 }
 
-static void write_port_series(const struct daemon *daemon, FILE *out, const char *name,
-			      const char *type, const char *help, size_t member)
+static void write_port_series(const struct daemon *daemon, const struct device_status *ports,
+			      FILE *out, const char *name, const char *type, const char *help,
+			      size_t member)
 {
 	bool is_first = true;
 
 	for (unsigned i = 0; i < daemon->device_count; i++) {
-		const struct device *device = &daemon->devices[i].device;
-		struct device_status status;
-
-		if (!device->driver->status)
+		if (ports[i].has_no_port)
 			continue;
 		if (is_first)
 			heading(out, "port_", name, type, help);
 		is_first = false;
-		status = device->driver->status(device);
-		fprintf(out, "gpudx_port_%s{device=\"%s\"} %" PRIu64 "\n", name, device->name,
-			*(const uint64_t *)((const char *)&status + member));
+		fprintf(out, "gpudx_port_%s{device=\"%s\"} %" PRIu64 "\n", name,
+			daemon->devices[i].device.name,
+			*(const uint64_t *)((const char *)&ports[i] + member));
 	}
 }
 
 static void write_ports(const struct daemon *daemon, FILE *out)
 {
-	write_port_series(daemon, out, "link_up", "gauge", "1 while a port runs and has a link.",
+	struct device_status ports[DEVICE_SLOTS];
+
+	for (unsigned i = 0; i < daemon->device_count; i++)
+		ports[i] = device_status(&daemon->devices[i].device);
+	write_port_series(daemon, ports, out, "link_up", "gauge",
+			  "1 while a port runs and has a link.",
 			  offsetof(struct device_status, link_up));
-	write_port_series(daemon, out, "missed_frames_total", "counter",
+	write_port_series(daemon, ports, out, "missed_frames_total", "counter",
 			  "Frames that the NIC had no room for.",
 			  offsetof(struct device_status, nic_drops));
-	write_port_series(daemon, out, "shed_frames_total", "counter",
+	write_port_series(daemon, ports, out, "shed_frames_total", "counter",
 			  "Frames for the kernel, past the rate at which it gets them.",
 			  offsetof(struct device_status, kernel_drops));
 }

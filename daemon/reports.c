@@ -209,6 +209,13 @@ void report_tenants(struct tenant *viewer, uint64_t after)
 	tenant_reply(viewer, &REPLY(TENANTS, tenants, &m), NULL);
 }
 
+static bool lacks_link(const struct queue *q)
+{
+	struct device_status port = device_status(&q->device->device);
+
+	return !port.has_no_port && !port.link_up;
+}
+
 void report_queues(struct tenant *viewer, uint64_t after)
 {
 	Gpudx__V1__Queues m = GPUDX__V1__QUEUES__INIT;
@@ -223,7 +230,7 @@ void report_queues(struct tenant *viewer, uint64_t after)
 		if (m.more)
 			break;
 		list[m.n_queues] = report_queue(q, &entries[m.n_queues]);
-		m.n_queues++;
+		list[m.n_queues++]->link_down = lacks_link(q);
 	}
 	tenant_reply(viewer, &REPLY(QUEUES, queues, &m), NULL);
 }

@@ -33,11 +33,12 @@ struct device {
 	void (*log)(int level, const char *format, ...) PRINTF_LIKE(2, 3);
 };
 
-/* Of a port whose counters the kernel does not have. */
+/* Of a NIC's port. */
 struct device_status {
 	uint64_t link_up;
 	uint64_t nic_drops;    /* frames that the NIC had no room for */
 	uint64_t kernel_drops; /* frames for the kernel, past the rate at which it gets them */
+	bool has_no_port;      /* so the rest means nothing */
 };
 
 /* NULL if the key is unset. */
@@ -153,9 +154,15 @@ struct driver {
 	/* On the control thread: updates the counters that poll() leaves alone. Optional. */
 	void (*refresh)(struct channel *channel);
 
-	/* On the control thread, for the metrics. Optional. */
+	/* On the control thread, for reports and metrics. Optional. */
 	struct device_status (*status)(const struct device *device);
 };
+
+static inline struct device_status device_status(const struct device *device)
+{
+	return device->driver->status ? device->driver->status(device)
+				      : (struct device_status){ .has_no_port = true };
+}
 
 /* Those built in. Ends with NULL. */
 extern const struct driver *const drivers[];

@@ -94,7 +94,7 @@ static struct device_status dpdk_status(const struct device *device)
 		return (struct device_status){ 0 };
 	return (struct device_status){ counter_read(&a->status.link_up),
 				       counter_read(&a->status.nic_drops),
-				       counter_read(&a->strays_dropped) };
+				       counter_read(&a->strays_dropped), false };
 }
 
 const struct driver dpdk_driver = {

@@ -28,6 +28,16 @@ bool netif_is_up(const struct netif *netif)
 	return atomic_load_explicit(&netif->up, memory_order_relaxed);
 }
 
+struct device_status netif_status(const struct device *device)
+{
+	struct link_facts link = { 0 };
+
+	if (!*device->interface)
+		return (struct device_status){ .has_no_port = true };
+	rtnl_ask_link_once(if_nametoindex(device->interface), &link);
+	return (struct device_status){ .link_up = link.up, .nic_drops = link.missed };
+}
+
 static uint64_t now_ms(void)
 {
 	struct timespec t;

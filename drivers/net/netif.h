@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "common/error.h"
+#include "drivers/driver.h"
 #include "drivers/net/envelope.h"
 
 struct netif;
@@ -18,6 +18,9 @@ void netif_close(struct netif *netif);
 unsigned netif_index(const struct netif *netif);
 uint32_t netif_mtu(const struct netif *netif);
 bool netif_is_up(const struct netif *netif);
+
+/* A driver's status(), as the kernel has it. An interface that is gone has no link. */
+struct device_status netif_status(const struct device *device);
 
 /* How datagrams reach one address. */
 struct hop {

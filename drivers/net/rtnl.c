@@ -74,6 +74,7 @@ int rtnl_ask_link(struct nl_sock *line, unsigned iface, struct link_facts *ret)
 	struct ifinfomsg header = { .ifi_index = (int)iface };
 	autofree struct nlmsghdr *answer = NULL;
 	struct nlattr *a[IFLA_MAX + 1], *kind, *id, *protocol;
+	struct rtnl_link_stats64 stats = { 0 };
 	int r = ask(line, question(RTM_GETLINK, 0, &header, sizeof(header)), &answer);
 
 	if (r || nlmsg_parse(answer, sizeof(header), a, IFLA_MAX, NULL) < 0)
@@ -82,6 +83,8 @@ int rtnl_ask_link(struct nl_sock *line, unsigned iface, struct link_facts *ret)
 	*ret = (struct link_facts){ .mtu = number_in(a[IFLA_MTU]),
 				    .up = header.ifi_flags & LINK_HAS_CARRIER };
 	ret->ethernet = header.ifi_type == ARPHRD_ETHER && read_mac(a[IFLA_ADDRESS], ret->mac);
+	nla_memcpy(&stats, a[IFLA_STATS64], sizeof(stats));
+	ret->missed = stats.rx_missed_errors;
 
 	kind = inside(a[IFLA_LINKINFO], IFLA_INFO_KIND);
 	if (!kind || nla_strcmp(kind, "vlan") != 0 || a[IFLA_LINK_NETNSID])
@@ -93,6 +96,27 @@ int rtnl_ask_link(struct nl_sock *line, unsigned iface, struct link_facts *ret)
 		ret->vlan = nla_get_u16(id);
 	}
 	return 0;
+}
+
+struct nl_sock *rtnl_open(void)
+{
+	struct nl_sock *line = nl_socket_alloc();
+
+	if (!line || nl_connect(line, NETLINK_ROUTE) < 0) {
+		nl_socket_free(line);
+		return NULL;
+	}
+	nl_socket_disable_auto_ack(line);
+	return line;
+}
+
+int rtnl_ask_link_once(unsigned iface, struct link_facts *ret)
+{
+	struct nl_sock *line = rtnl_open();
+	int r = line ? rtnl_ask_link(line, iface, ret) : -EIO;
+
+	nl_socket_free(line);
+	return r;
 }
 
 int rtnl_ask_route(struct nl_sock *line, const struct gpudx_address *from,

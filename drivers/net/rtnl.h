@@ -14,6 +14,7 @@ struct link_facts {
 	bool ethernet, up;
 	unsigned parent; /* of an 802.1Q interface, else 0 */
 	uint16_t vlan;
+	uint64_t missed; /* frames that the NIC had no room for */
 };
 
 struct route_facts {
@@ -30,6 +31,12 @@ struct neighbour_facts {
 };
 
 int rtnl_ask_link(struct nl_sock *line, unsigned iface, struct link_facts *ret);
+
+/* For questions that are rare. Free it with nl_socket_free(), which also takes a failure's NULL. */
+struct nl_sock *rtnl_open(void);
+
+/* rtnl_ask_link(), on a line of its own. */
+int rtnl_ask_link_once(unsigned iface, struct link_facts *ret);
 
 /* `from` may be NULL, and `iface` 0. */
 int rtnl_ask_route(struct nl_sock *line, const struct gpudx_address *from,

@@ -1,6 +1,7 @@
 /* The verbs driver: RoCE, InfiniBand and raw Ethernet, through rdma-core. */
 #include <stdio.h>
 
+#include "drivers/net/netif.h"
 #include "drivers/verbs/raw/raw.h"
 #include "drivers/verbs/rc.h"
 
@@ -87,4 +88,5 @@ const struct driver verbs_driver = {
 	.close = raw_close,
 	.poll = { [RX] = raw_rx_poll, [TX] = raw_tx_poll },
 	.refresh = raw_refresh,
+	.status = netif_status,
 };

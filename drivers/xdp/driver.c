@@ -133,4 +133,5 @@ const struct driver xdp_driver = {
 	.close = xdp_close,
 	.poll = { [RX] = xdp_rx_poll, [TX] = xdp_tx_poll },
 	.refresh = xdp_refresh,
+	.status = netif_status,
 };

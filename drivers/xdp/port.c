@@ -1,8 +1,6 @@
 #include "drivers/xdp/port.h"
 
-#include <ifaddrs.h>
 #include <linux/ethtool.h>
-#include <linux/if_link.h>
 #include <linux/sockios.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -10,6 +8,7 @@
 
 #include <gpudx/sync.h>
 
+#include "drivers/net/rtnl.h"
 #include "drivers/xdp/grant.h"
 #include "drivers/xdp/xdp.h"
 
@@ -238,19 +237,13 @@ bool port_exists(struct port *port)
 
 static void read_nic_drops(struct port *port)
 {
-	char name[IF_NAMESIZE];
-	struct ifaddrs *all;
+	struct link_facts link;
 
-	if (!if_indextoname(port->iface, name) || getifaddrs(&all) < 0)
+	if (rtnl_ask_link_once(port->iface, &link) < 0)
 		return;
-	for (const struct ifaddrs *a = all; a; a = a->ifa_next) {
-		const struct rtnl_link_stats *stats = a->ifa_data;
-
-		/* The kernel's counter is the low half of ours. */
-		if (stats && strcmp(a->ifa_name, name) == 0)
-			port->nic_drops += stats->rx_missed_errors - (uint32_t)port->nic_drops;
-	}
-	freeifaddrs(all);
+	/* Some NICs count from 0 again after a reset. */
+	port->nic_drops += link.missed - (link.missed < port->missed ? 0 : port->missed);
+	port->missed = link.missed;
 }
 
 uint64_t port_drops(struct port *port)

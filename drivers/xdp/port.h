@@ -50,6 +50,7 @@ struct port {
 
 	pthread_mutex_t counting;
 	uint64_t nic_drops, nic_drops_at; /* under `counting` */
+	uint64_t missed;                  /* what the kernel last said */
 };
 
 int port_open(const char *name, enum xdp_mode mode, uint32_t rx_frames, struct port **ret,

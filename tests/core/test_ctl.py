@@ -328,6 +328,7 @@ def test_queues_json_keys():
         "dropped": 12,
         "drops": {"ring_full": 10, "too_large": 0, "kernel": 2},
         "ended": None,
+        "link_down": False,
         "rma": None,
     }
     assert (ended["why"], ended["ended"]) == (

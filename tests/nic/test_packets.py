@@ -369,3 +369,21 @@ def test_queues_outlive_link_flaps(wire, device, version):
         eventually(lambda flap=flap: arrives(flap))
         far.sendto(flap, (NEAR[version], 5000))
         assert rx.recv() == flap
+
+
+def test_a_receiver_can_tell_that_the_link_is_down(wire, start_device):
+    device = start_device("[daemon]\nmetrics = 127.0.0.1:0")
+    rx = device.rx(url(NEAR[4], 5000))
+
+    def state():
+        series = f'gpudx_port_link_up{{device="{DEVICE}"}} '
+        values = [line.removeprefix(series) for line in device.metrics() if series in line]
+        return device.report(rx)["link_down"], values
+
+    if device.driver == "socket":
+        assert state() == (False, [])
+        return
+    eventually(lambda: state() == (False, ["1"]))
+    if device.driver != "dpdk":  # whose virtual ports do not follow the cable
+        wire.cut()
+        eventually(lambda: state() == (True, ["0"]))

@@ -46,16 +46,14 @@ static bool find_link(const struct device *device, const struct url *url, enum d
 		      struct raw_link *link)
 {
 	unsigned iface = if_nametoindex(device->interface);
-	struct nl_sock *line = iface ? nl_socket_alloc() : NULL;
+	struct nl_sock *line = iface ? rtnl_open() : NULL;
 	bool found = false;
 
 	*link = (struct raw_link){ .iface = iface, .port_iface = iface };
-	if (line && nl_connect(line, NETLINK_ROUTE) == 0) {
-		nl_socket_disable_auto_ack(line);
+	if (line)
 		found = !url || nic_claims(iface, true, url, direction)
 				? rtnl_ask_link(line, iface, &link->facts) == 0
 				: find_vlan(line, url, direction, link);
-	}
 	nl_socket_free(line);
 	return found;
 }
