@@ -1,3 +1,11 @@
+executable(
+  'efa-engine',
+  'test_engine.c',
+  include_directories: project_inc,
+  dependencies: [cmocka, efa_engine],
+  kwargs: test_install,
+)
+
 libefa = dependency('libefa', required: false)
 
 if verbs.found() and libefa.found()
@@ -10,4 +18,17 @@ if verbs.found() and libefa.found()
     'install_rpath': '$ORIGIN:' + tests_rpath,
   }
   executable('efa-provider', 'test_provider.c', 'rig.c', kwargs: efa_rig)
+  executable(
+    'efa-oracle',
+    'test_oracle.c',
+    'rig.c',
+    link_whole: static_library(
+      'efa-kernel',
+      'product.cpp',
+      '../../models/simt/simt.cpp',
+      cpp_args: simt_args,
+      kwargs: on_simt,
+    ),
+    kwargs: efa_rig,
+  )
 endif
