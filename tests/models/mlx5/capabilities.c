@@ -4,7 +4,12 @@
 #define OP_MOD FIELD(0x30, 16)
 #define ANSWER(at, bits) FIELD(0x80 + (at), bits)
 
-enum page { PAGE_GENERAL, PAGE_ATOMIC = 3, PAGE_ROCE, PAGE_GENERAL_2 = 0x20 };
+enum page {
+	PAGE_GENERAL,
+	PAGE_ATOMIC = 3,
+	PAGE_ROCE,
+	PAGE_GENERAL_2 = 0x20
+};
 
 unsigned log_most_ring(enum connectx_doorbell doorbell)
 {
@@ -77,7 +82,8 @@ bool query_capabilities(struct command *command)
 
 bool query_roce_address(struct command *command)
 {
-	unsigned device = command->context->device, index = (unsigned)take(command, FIELD(0x40, 16));
+	unsigned device = command->context->device,
+		 index = (unsigned)take(command, FIELD(0x40, 16));
 	struct ib_uverbs_gid_entry entry;
 
 	take(command, FIELD(0x5c, 4)); /* vhca_port_num */

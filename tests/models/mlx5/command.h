@@ -14,7 +14,13 @@ struct field {
 #define COMMAND_BYTES 0x110
 #define ANSWER_BYTES (0x10 + 0x1000)
 
-enum status { BAD_OP = 2, BAD_PARAM = 3, BAD_RESOURCE = 5, BAD_STATE = 0x10, BAD_LENGTH = 0x50 };
+enum status {
+	BAD_OP = 2,
+	BAD_PARAM = 3,
+	BAD_RESOURCE = 5,
+	BAD_STATE = 0x10,
+	BAD_LENGTH = 0x50
+};
 
 struct command {
 	struct uverbs_context *context;

@@ -10,7 +10,8 @@ static void check_room(const struct cq *cq)
 	uint32_t consumed = be32toh(__atomic_load_n(cq->config.record, __ATOMIC_ACQUIRE));
 
 	if (((cq->produced - consumed) & COUNTER_MASK) >> cq->config.log_size)
-		model_abort("CQ %#x is overrun: %u entries were made, its record says that %u were taken, and it holds %u",
+		model_abort("CQ %#x is overrun: %u entries were made, its record says that %u were "
+			    "taken, and it holds %u",
 			    cq->object.number, cq->produced & COUNTER_MASK, consumed,
 			    1U << cq->config.log_size);
 }

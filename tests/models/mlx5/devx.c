@@ -10,7 +10,12 @@
 #define SYNDROME FIELD(0x20, 32)
 #define OBJECT_NUMBER FIELD(0x48, 24)
 
-enum method { GENERAL, CREATE, MODIFY, QUERY };
+enum method {
+	GENERAL,
+	CREATE,
+	MODIFY,
+	QUERY
+};
 
 static const struct operation {
 	const char *name;

@@ -42,7 +42,8 @@ bool create_cq(struct command *command)
 		.is_collapsed = take(command, CC),
 		.ignores_overrun = take(command, OI),
 		.uar = (uint32_t)take(command, UAR_PAGE),
-		.umems = { (uint32_t)take(command, CQ_UMEM_ID), (uint32_t)take(command, DBR_UMEM_ID) },
+		.umems = { (uint32_t)take(command, CQ_UMEM_ID),
+			   (uint32_t)take(command, DBR_UMEM_ID) },
 	};
 	uint64_t offset = take(command, CQ_UMEM_OFFSET), record = take(command, DBR_ADDR);
 	uint64_t eqn = take(command, C_EQN);
@@ -61,9 +62,9 @@ bool create_cq(struct command *command)
 		return refuse(command, BAD_RESOURCE, "c_eqn is no event queue");
 	if (!object_of(command->context, KIND_UAR, config.uar))
 		return refuse(command, BAD_RESOURCE, "uar_page is no UAR of this context");
-	config.entries = umem_bytes(command, "ring", config.umems[0], offset,
-				    sizeof(struct mlx5_cqe64) << config.log_size,
-				    sizeof(struct mlx5_cqe64));
+	config.entries =
+		umem_bytes(command, "ring", config.umems[0], offset,
+			   sizeof(struct mlx5_cqe64) << config.log_size, sizeof(struct mlx5_cqe64));
 	if (!config.entries)
 		return false;
 	config.record = umem_bytes(command, "record", config.umems[1], record, 8, 8);

@@ -54,27 +54,52 @@
 #define RQ_REGULAR 0
 #define RQ_NONE 3
 
-enum optional { OPTIONAL_RRE = 1 << 1, OPTIONAL_RAE = 1 << 2, OPTIONAL_RWE = 1 << 3 };
+enum optional {
+	OPTIONAL_RRE = 1 << 1,
+	OPTIONAL_RAE = 1 << 2,
+	OPTIONAL_RWE = 1 << 3
+};
 
 /* Firmware passes over a field that does not belong to the step, and some have no effect here. */
 static bool take_the_rest(struct command *command)
 {
 	const struct field fields[] = {
-		PM_STATE, PD, MTU, LOG_MSG_MAX, REMOTE_QPN, LOG_SRA_MAX, RETRY_COUNT, NEXT_SEND_PSN,
-		LOG_RRA_MAX, ATOMIC_MODE, RRE, RWE, RAE, NEXT_RCV_PSN, PKEY_INDEX, GRH, RLID,
-		ACK_TIMEOUT, SRC_ADDR_INDEX, HOP_LIMIT, RGID_RIP, UDP_SPORT, VHCA_PORT_NUM, RMAC,
-		QPC(0x4, 4),     /* lag_tx_port_affinity */
-		QPC(0x58, 2),    /* ts_format */
-		QPC(0x60, 8),    /* counter_set_id */
-		QPC(0xa3, 5),    /* log_page_size */
-		QPC(0x380, 4),   /* log_ack_req_freq */
-		QPC(0x390, 3),   /* rnr_retry */
-		QPC(0x4a3, 5),   /* min_rnr_nak */
-		PATH(0x29, 7),   /* mlid */
-		PATH(0x54, 4),   /* stat_rate */
-		PATH(0x64, 28),  /* tclass, flow_label */
-		PATH(0x108, 8),  /* ecn, dscp */
-		PATH(0x121, 7),  /* eth_prio, sl */
+		PM_STATE,
+		PD,
+		MTU,
+		LOG_MSG_MAX,
+		REMOTE_QPN,
+		LOG_SRA_MAX,
+		RETRY_COUNT,
+		NEXT_SEND_PSN,
+		LOG_RRA_MAX,
+		ATOMIC_MODE,
+		RRE,
+		RWE,
+		RAE,
+		NEXT_RCV_PSN,
+		PKEY_INDEX,
+		GRH,
+		RLID,
+		ACK_TIMEOUT,
+		SRC_ADDR_INDEX,
+		HOP_LIMIT,
+		RGID_RIP,
+		UDP_SPORT,
+		VHCA_PORT_NUM,
+		RMAC,
+		QPC(0x4, 4),    /* lag_tx_port_affinity */
+		QPC(0x58, 2),   /* ts_format */
+		QPC(0x60, 8),   /* counter_set_id */
+		QPC(0xa3, 5),   /* log_page_size */
+		QPC(0x380, 4),  /* log_ack_req_freq */
+		QPC(0x390, 3),  /* rnr_retry */
+		QPC(0x4a3, 5),  /* min_rnr_nak */
+		PATH(0x29, 7),  /* mlid */
+		PATH(0x54, 4),  /* stat_rate */
+		PATH(0x64, 28), /* tclass, flow_label */
+		PATH(0x108, 8), /* ecn, dscp */
+		PATH(0x121, 7), /* eth_prio, sl */
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
@@ -113,12 +138,14 @@ bool create_qp(struct command *command)
 		.uar = (uint32_t)take(command, UAR_PAGE),
 		.user_index = (uint32_t)take(command, USER_INDEX),
 		.device = command->context->device,
-		.umems = { (uint32_t)take(command, WQ_UMEM_ID), (uint32_t)take(command, DBR_UMEM_ID) },
+		.umems = { (uint32_t)take(command, WQ_UMEM_ID),
+			   (uint32_t)take(command, DBR_UMEM_ID) },
 	};
 	struct uverbs_object *pd =
 		uverbs_object_find(command->context, UVERBS_OBJECT_PD, config.pd ^ PD_NUMBERS);
 	uint64_t rq_type = take(command, RQ_TYPE), offset = take(command, WQ_UMEM_OFFSET);
-	uint64_t rq_bytes = UINT64_C(16) << (take(command, LOG_RQ_SIZE) + take(command, LOG_RQ_STRIDE));
+	uint64_t rq_bytes = UINT64_C(16)
+			    << (take(command, LOG_RQ_SIZE) + take(command, LOG_RQ_STRIDE));
 	uint8_t *rings;
 
 	/* The kernel sets both, whatever it was given. */

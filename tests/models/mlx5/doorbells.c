@@ -22,7 +22,8 @@ static uint64_t *register_at(const struct uar *uar, size_t index)
 
 static uint16_t record_of(const struct qp *qp)
 {
-	uint32_t word = be32toh(__atomic_load_n(&qp->config.record[MLX5_SND_DBR], __ATOMIC_ACQUIRE));
+	uint32_t word =
+		be32toh(__atomic_load_n(&qp->config.record[MLX5_SND_DBR], __ATOMIC_ACQUIRE));
 
 	if (word > UINT16_MAX)
 		breach("the record of QP %#x holds %#x, which is more than 16 bits",
@@ -61,7 +62,8 @@ static void advance(struct qp *qp, uint16_t end)
 	if (ahead == 0 || ahead > HALF_OF_INDICES)
 		return;
 	if (unreported > 1U << qp->config.log_size)
-		breach("the send queue of QP %#x is overrun: %u blocks are rung that no completion has covered, and it holds %u",
+		breach("the send queue of QP %#x is overrun: %u blocks are rung that no completion "
+		       "has covered, and it holds %u",
 		       qp->object.number, unreported, 1U << qp->config.log_size);
 	else
 		qp->rung = end;

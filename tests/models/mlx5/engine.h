@@ -15,10 +15,22 @@
 #define BLUEFLAME_BYTES 512
 #define PSN_MASK 0xffffff
 
-enum kind { KIND_KEY = 1, KIND_UAR, KIND_UMEM, KIND_CQ, KIND_QP };
+enum kind {
+	KIND_KEY = 1,
+	KIND_UAR,
+	KIND_UMEM,
+	KIND_CQ,
+	KIND_QP
+};
 
 /* The values of the queue pair context. */
-enum state { STATE_RESET, STATE_INIT, STATE_RTR, STATE_RTS, STATE_ERROR = 6 };
+enum state {
+	STATE_RESET,
+	STATE_INIT,
+	STATE_RTR,
+	STATE_RTS,
+	STATE_ERROR = 6
+};
 
 struct object {
 	enum kind kind;

@@ -71,9 +71,8 @@ static uint8_t fetch(const struct qp *qp, uint16_t ready, struct request *reques
 		return malformed(qp, request, "names another QP");
 	if (blocks == 0 || blocks > ready)
 		return malformed(qp, request, "is empty, or longer than what was rung");
-	if (first >> 24 || (second & 0xc0) || control->signature ||
-	    request->segments[0].bytes[9] || request->segments[0].bytes[10] ||
-	    (control->fm_ce_se & ~KNOWN_FLAGS))
+	if (first >> 24 || (second & 0xc0) || control->signature || request->segments[0].bytes[9] ||
+	    request->segments[0].bytes[10] || (control->fm_ce_se & ~KNOWN_FLAGS))
 		return malformed(qp, request, "has reserved bits set in its control segment");
 	for (; request->blocks < blocks; request->blocks++)
 		fetch_block(qp, request, request->blocks);

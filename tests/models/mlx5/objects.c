@@ -231,7 +231,8 @@ void connectx_free(uint32_t number)
 	if (!object || object->number != number)
 		model_abort("there is no object %#x to destroy", number);
 	if (object->users)
-		model_abort("%s %#x is destroyed while a queue uses it", names[object->kind], number);
+		model_abort("%s %#x is destroyed while a queue uses it", names[object->kind],
+			    number);
 	if (object->kind == KIND_QP)
 		unlink_qp((struct qp *)object);
 	if (object->kind == KIND_UAR)

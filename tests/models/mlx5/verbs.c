@@ -8,8 +8,7 @@ struct verbs_qp {
 
 static const enum state states[] = {
 	[IBV_QPS_RESET] = STATE_RESET, [IBV_QPS_INIT] = STATE_INIT, [IBV_QPS_RTR] = STATE_RTR,
-	[IBV_QPS_RTS] = STATE_RTS,     
-	[IBV_QPS_ERR] = STATE_ERROR,
+	[IBV_QPS_RTS] = STATE_RTS,     [IBV_QPS_ERR] = STATE_ERROR,
 };
 
 /* What a reliable queue pair must be given on its way into a state. */
@@ -171,9 +170,10 @@ int verbs_query_qp(struct uverbs_call *call)
 int verbs_create_ah(struct uverbs_call *call)
 {
 	const struct ib_uverbs_create_ah *in = call->in;
-	struct uverbs_object *pd = uverbs_object_find(call->context, UVERBS_OBJECT_PD, in->pd_handle);
-	int device = device_of_route(call->context->device, in->attr.grh.sgid_index,
-				     in->attr.grh.dgid);
+	struct uverbs_object *pd =
+		uverbs_object_find(call->context, UVERBS_OBJECT_PD, in->pd_handle);
+	int device =
+		device_of_route(call->context->device, in->attr.grh.sgid_index, in->attr.grh.dgid);
 	struct mlx5_ib_create_ah_resp *out = call->driver_out;
 	struct uverbs_object *ah;
 
