@@ -118,6 +118,7 @@ struct gpudx_queue_stats inputs_stats(const struct inputs *inputs)
 		sum.dropped_too_large += one.dropped_too_large;
 		sum.dropped_truncated += one.dropped_truncated;
 		sum.dropped_fragments += one.dropped_fragments;
+		sum.dropped_malformed += one.dropped_malformed;
 	}
 	return sum;
 }

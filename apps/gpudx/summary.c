@@ -25,7 +25,7 @@ static void explain(uint64_t count, const char *what)
 		say("  %" PRIu64 " %s", count, what);
 }
 
-static void say_drops(const struct gpudx_queue_stats *q)
+static void say_drops(const struct gpudx_queue_stats *q, bool from_network)
 {
 	explain(q->dropped_ring_full, "dropped, ring full: this program fell behind; raise --ring, "
 				      "or write to a faster disk");
@@ -37,8 +37,11 @@ static void say_drops(const struct gpudx_queue_stats *q)
 		"dropped, refused: gpudxd's policy or a firewall forbids that address");
 	explain(q->dropped_truncated, "dropped, cut short by the capture: capture again with -s 0");
 	explain(q->dropped_fragments,
-		"dropped, with IP fragments missing: capture by host, since a "
-		"filter by port sees only the first");
+		from_network ? "dropped, IP fragments: a NIC driver joins none, so raise the MTU"
+			     : "dropped, with IP fragments missing: capture by host, since a "
+			       "filter by port sees only the first");
+	explain(q->dropped_malformed,
+		"dropped by the NIC driver as malformed or stray: 'gpudxctl queues' says why");
 }
 
 static const char *why_missing(const struct outcome *o)
@@ -167,7 +170,7 @@ void summarise_recv(const struct outcome *o, const struct options *options)
 	if (s->placed)
 		say("  %" PRIu64 " placed in %s of %s", s->placed, counted(s->frames, "frame").text,
 		    s->format);
-	say_drops(&o->queues);
+	say_drops(&o->queues, o->live);
 	/* If nothing was of the format, the error has said it better. */
 	if (s->placed || o->end != END_ERROR)
 		say_fates(o, options);
@@ -182,6 +185,7 @@ void summarise_recv(const struct outcome *o, const struct options *options)
 	object = common_json(o);
 	put(object, "dropped_ring_full", o->queues.dropped_ring_full);
 	put(object, "dropped_kernel", o->queues.dropped_kernel);
+	put(object, "dropped_malformed", o->queues.dropped_malformed);
 	if (options->stream.format)
 		add_stream(object, s);
 	if (wrote)
@@ -194,7 +198,7 @@ void summarise_send(const struct outcome *o, const struct options *options)
 	json_t *object;
 
 	say_total("sent", o);
-	say_drops(&o->queues);
+	say_drops(&o->queues, false);
 	if (!options->json)
 		return;
 	object = common_json(o);

@@ -8,6 +8,7 @@ from core.matmul.server import Server, assert_product, call, matrices
 from frames.cli import check, gpudx, recv, report_of, sample
 from service.restart.tenants import DEADLINE_S
 
+from nic import crafted
 from nic.device import device_fixture, start_device_fixture  # noqa: F401
 from nic.wire import FAR, NEAR, each_version, url, wire_fixture  # noqa: F401
 
@@ -51,3 +52,20 @@ def test_a_recording_crosses_the_wire(
             listener.kill()
     check(report, packets=packets, dropped=0, placed=expected["placed"])
     assert np.array_equal(np.load(tmp_path / "wire.npy"), np.load(tmp_path / "file.npy"))
+
+
+@pytest.mark.parametrize("start_device", ["xdp"], indirect=True)
+def test_recv_explains_what_a_nic_driver_dropped(wire, device):
+    here, tap = (NEAR[4], 5000), wire.far_tap()
+    command = ["gpudx", "recv", url(*here), "--packets", "1", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=device.daemon.env, **pipes) as listener:
+        try:
+            assert "listening" in listener.stderr.readline()
+            for odd in ({"udp_sum": 1}, {"udp_length": 7}, {"place": 0x2000}, {}):
+                tap.send(crafted.frame(wire.mac(), FAR[4], *here, b"payload", **odd))
+            output, said = listener.communicate(timeout=DEADLINE_S)
+        finally:
+            listener.kill()
+    check(report_of(output, said), dropped=3, dropped_malformed=2, dropped_fragments=1)
+    assert "2 dropped by the NIC driver" in said and "1 dropped, IP fragments" in said

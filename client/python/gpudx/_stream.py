@@ -45,14 +45,16 @@ class Stats:
     wild: int
     """Of `malformed`: its time was far from the stream's."""
     dropped: int
-    """Reached this host but not the stream: the sum of the next five."""
+    """Reached this host but not the stream: the sum of the next six."""
     dropped_ring_full: int
     dropped_kernel: int
     dropped_too_large: int
     dropped_truncated: int
     """In a file: cut by the capture's snap length."""
     dropped_fragments: int
-    """In a file: some of its IP fragments are missing."""
+    """In a file: some of its IP fragments are missing. On a NIC driver: any fragment."""
+    dropped_malformed: int
+    """A NIC driver refused the frame; `gpudxctl queues` says why."""
     window: int
     memory: Literal["host", "gpu"]
     format: str

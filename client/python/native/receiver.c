@@ -98,6 +98,7 @@ static void update_stats(struct receiver *rx)
 		sum.dropped_too_large += queue->dropped_too_large;
 		sum.dropped_truncated += queue->dropped_truncated;
 		sum.dropped_fragments += queue->dropped_fragments;
+		sum.dropped_malformed += queue->dropped_malformed;
 	}
 	rx->stats.queues = sum;
 }

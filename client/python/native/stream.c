@@ -190,6 +190,7 @@ static const struct {
 	COUNTER(queues, dropped_too_large),
 	COUNTER(queues, dropped_truncated),
 	COUNTER(queues, dropped_fragments),
+	COUNTER(queues, dropped_malformed),
 };
 
 static PyObject *stream_stats(struct stream *self, PyObject *Py_UNUSED(args))
