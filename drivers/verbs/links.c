@@ -1,11 +1,7 @@
-#include <sys/random.h>
-
 #include <gpudx/sync.h>
 
-#include "common/address.h"
 #include "drivers/verbs/rc.h"
 
-#define RETRIES 6         /* Soft-RoCE takes 7 to mean for ever */
 #define RETRY_FOREVER 7   /* for a receive buffer: the relay knows when to give up */
 #define WAIT_FOR_BUFFER 7 /* 0.12 ms */
 #define MOST_READS 128
@@ -54,22 +50,18 @@ static int create_qp(struct rc_queue *rc, struct link *link, struct error *error
 int link_offer(struct rma_queue *q, uint32_t peer, struct error *error)
 {
 	struct rc_queue *rc = q->state;
-	struct rma_contact *ours = &q->peers[peer].ours;
-	struct verbs_contact contact = {
-		.lid = htole16(rc->port.link.lid),
-		.gid_type = (uint8_t)rc->port.gid.gid_type,
-		.mtu = (uint8_t)rc->port.link.active_mtu,
-		.reads = (uint8_t)MIN(rc->port.limits.max_qp_rd_atom, MOST_READS),
-		.flags = CONTACT_RELAYS,
-	};
-	struct link *link;
+	uint8_t reads = (uint8_t)MIN(rc->port.limits.max_qp_rd_atom, MOST_READS);
+	struct link *link = calloc(1, sizeof(*link));
 
-	if (getrandom(&contact.psn, sizeof(contact.psn), 0) < 0)
-		return fail_errno(error, "getrandom");
-	link = calloc(1, sizeof(*link));
 	if (!link)
 		return fail(error, ENOMEM, "the daemon is out of memory");
 	if (create_qp(rc, link, error) < 0) {
+		free(link);
+		return error_result(error);
+	}
+	if (verbs_write_contact(&rc->port, link->qp->qp_num, reads, CONTACT_RELAYS,
+				&q->peers[peer].ours, error) < 0) {
+		ibv_destroy_qp(link->qp);
 		free(link);
 		return error_result(error);
 	}
@@ -77,68 +69,14 @@ int link_offer(struct rma_queue *q, uint32_t peer, struct error *error)
 	list_init(&link->in_holders);
 	list_init(&link->exports);
 	q->peers[peer].state = link;
-
-	contact.psn &= htole32(PSN_MASK);
-	contact.qp_number = htole32(link->qp->qp_num);
-	memcpy(ours->bytes, &contact, sizeof(contact));
-	ours->host = (struct gpudx_address){ .port = ROCE_PORT };
-	memcpy(ours->host.ip, rc->port.gid.gid.raw, sizeof(ours->host.ip));
 	return 0;
-}
-
-static struct verbs_contact read_contact(const struct rma_contact *from)
-{
-	struct verbs_contact c;
-
-	memcpy(&c, from->bytes, sizeof(c));
-	c.qp_number = le32toh(c.qp_number);
-	c.psn = le32toh(c.psn);
-	c.lid = le16toh(c.lid);
-	return c;
-}
-
-static int check_contact(const struct rc_queue *rc, const struct rma_peer *p,
-			 const struct verbs_contact *c, struct error *error)
-{
-	static const char *const kinds[] = {
-		[IBV_GID_TYPE_IB] = "InfiniBand",
-		[IBV_GID_TYPE_ROCE_V1] = "RoCE v1",
-		[IBV_GID_TYPE_ROCE_V2] = "RoCE v2",
-	};
-	const struct gpudx_address *host = &p->theirs.host;
-	bool has_lid = c->lid != 0 && c->lid < 0xc000;
-
-	/* QPs 0 and 1 manage the fabric, and the last stands for multicast. */
-	if (c->qp_number < 2 || c->qp_number >= 0xffffff || c->psn > PSN_MASK ||
-	    c->gid_type >= ARRAY_SIZE(kinds) || c->mtu < IBV_MTU_256 || c->mtu > IBV_MTU_4096 ||
-	    c->reads == 0 || (c->gid_type == IBV_GID_TYPE_IB && !has_lid) ||
-	    host->port != ROCE_PORT || address_is_any(host) || address_is_multicast(host))
-		return fail(error, EINVAL, "the address names no RDMA connection");
-	if (c->gid_type != rc->port.gid.gid_type)
-		return fail(error, EINVAL, "the peer uses %s, and this device %s",
-			    kinds[c->gid_type], kinds[rc->port.gid.gid_type]);
-	if (address_is_v4(host) != address_is_v4(&p->ours.host))
-		return fail(error, EINVAL,
-			    "one side's GID is IPv4 and the other's IPv6: set gid_index");
-	return 0;
-}
-
-/* A try lasts 4.096 us times 2 to this. All of them take between a quarter and half the timeout. */
-static uint8_t try_exponent(uint64_t timeout_ns)
-{
-	uint8_t exponent = 8;
-
-	while (exponent < 31 &&
-	       (UINT64_C(4096) << (exponent + 1)) * (RETRIES + 1) <= timeout_ns / 2)
-		exponent++;
-	return exponent;
 }
 
 static int bring_up(const struct rc_queue *rc, struct link *link, const struct rma_peer *p,
 		    const struct verbs_contact *theirs)
 {
 	const struct verbs_port *port = &rc->port;
-	struct verbs_contact ours = read_contact(&p->ours);
+	struct verbs_contact ours = verbs_read_contact(&p->ours);
 	struct ibv_qp_attr a = {
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = MIN(ours.mtu, theirs->mtu),
@@ -146,23 +84,15 @@ static int bring_up(const struct rc_queue *rc, struct link *link, const struct r
 		.rq_psn = theirs->psn,
 		.max_dest_rd_atomic = ours.reads,
 		.min_rnr_timer = WAIT_FOR_BUFFER,
-		/* Global on InfiniBand too, so that a forged LID reaches no other GID. */
-		.ah_attr = { .is_global = 1,
-			     .grh = { .sgid_index = (uint8_t)port->gid.gid_index,
-				      .hop_limit = 64,
-				      .traffic_class = port->traffic_class },
-			     .dlid = verbs_port_is_roce(port) ? 0 : theirs->lid,
-			     .sl = port->service_level,
-			     .port_num = (uint8_t)port->gid.port_num },
+		.ah_attr = verbs_path(port, p),
 		.sq_psn = ours.psn,
-		.timeout = try_exponent(rc->q->peer_timeout_ns),
-		.retry_cnt = RETRIES,
+		.timeout = verbs_try_exponent(rc->q->peer_timeout_ns),
+		.retry_cnt = VERBS_RETRIES,
 		.rnr_retry = RETRY_FOREVER,
 		.max_rd_atomic = (uint8_t)MIN(port->limits.max_qp_init_rd_atom, theirs->reads),
 	};
 	int r;
 
-	memcpy(a.ah_attr.grh.dgid.raw, p->theirs.host.ip, sizeof(a.ah_attr.grh.dgid.raw));
 	r = ibv_modify_qp(link->qp, &a,
 			  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
 				  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
@@ -178,19 +108,15 @@ int link_connect(struct rma_queue *q, uint32_t peer, struct error *error)
 {
 	struct rc_queue *rc = q->state;
 	const struct rma_peer *p = &q->peers[peer];
-	struct verbs_contact theirs = read_contact(&p->theirs);
+	struct verbs_contact theirs = verbs_read_contact(&p->theirs);
 	struct link *link = p->state;
-	char text[ADDRESS_TEXT_ROOM];
-	int r = check_contact(rc, p, &theirs, error);
+	int r = verbs_check_contact(&rc->port, p, error);
 
 	if (r)
 		return r;
 	r = bring_up(rc, link, p, &theirs);
-	/* On RoCE, the kernel has just looked for the peer's Ethernet address. */
 	if (r)
-		return fail(error, r == ETIMEDOUT || r == ENETUNREACH ? EHOSTUNREACH : r,
-			    "%s cannot connect to %s: %s", verbs_port_name(&rc->port),
-			    address_format(&p->theirs.host, text), strerror(r));
+		return verbs_cannot_connect(&rc->port, p, r, error);
 	if (theirs.flags & CONTACT_RELAYS) {
 		r = relay_connect(rc->relay, peer, error);
 		link->relays = r == 0;

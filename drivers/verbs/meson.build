@@ -1,13 +1,13 @@
 verbs = dependency('libibverbs', version: '>= 1.12', required: false)
+# Ports, memory and addresses, which the mlx5 driver shares.
+verbs_basics = files('memory.c', 'port.c', 'wire.c')
 plugins += {
   'verbs': {
-    'sources': files(
+    'sources': verbs_basics + files(
       'driver.c',
       'links.c',
-      'memory.c',
       'messages.c',
       'operations.c',
-      'port.c',
       'raw/device.c',
       'raw/nic.c',
       'raw/receiver.c',

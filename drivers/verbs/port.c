@@ -11,6 +11,7 @@ struct wish {
 	const char *name; /* or NULL */
 	uint32_t port, gid_index, ifindex;
 	bool is_for_packets;
+	const struct verbs_family *family;
 };
 
 static int check_range(const char *value, unsigned least, unsigned most, struct error *error)
@@ -23,7 +24,7 @@ static int check_range(const char *value, unsigned least, unsigned most, struct 
 	return 0;
 }
 
-static int check_name(const char *value, struct error *error)
+int verbs_check_name(const char *value, struct error *error)
 {
 	if (!*value || strlen(value) >= IBV_SYSFS_NAME_MAX || strpbrk(value, "/ \t"))
 		return fail(error, EINVAL,
@@ -31,17 +32,17 @@ static int check_name(const char *value, struct error *error)
 	return 0;
 }
 
-static int check_port(const char *value, struct error *error)
+int verbs_check_port(const char *value, struct error *error)
 {
 	return check_range(value, 1, UINT8_MAX, error);
 }
 
-static int check_byte(const char *value, struct error *error)
+int verbs_check_byte(const char *value, struct error *error)
 {
 	return check_range(value, 0, UINT8_MAX, error);
 }
 
-static int check_service_level(const char *value, struct error *error)
+int verbs_check_service_level(const char *value, struct error *error)
 {
 	return check_range(value, 0, 15, error);
 }
@@ -55,12 +56,7 @@ static int check_switch(const char *value, struct error *error)
 }
 
 const struct driver_key verbs_port_keys[] = {
-	{ "rdma_device", check_name },
-	{ "rdma_port", check_port },
-	{ "gid_index", check_byte },
-	{ "pkey_index", check_byte },
-	{ "traffic_class", check_byte },
-	{ "service_level", check_service_level },
+	VERBS_PORT_KEYS,
 	{ "udp", check_switch },
 	{ "verify_checksums", check_switch },
 	{ NULL, NULL },
@@ -130,10 +126,11 @@ static int find(struct ibv_device **all, const struct device *device, const stru
 	for (struct ibv_device **d = all; d && *d; d++) {
 		/* iWARP connects only through its own handshake. */
 		if ((*d)->transport_type != IBV_TRANSPORT_IB ||
+		    (wish->family->includes && !wish->family->includes(*d)) ||
 		    (wish->name && strcmp(ibv_get_device_name(*d), wish->name) != 0))
 			continue;
 		has_candidate = true;
-		port->context = ibv_open_device(*d);
+		port->context = wish->family->open(*d);
 		if (!port->context) {
 			closed = ibv_get_device_name(*d);
 			why_closed = errno;
@@ -146,14 +143,13 @@ static int find(struct ibv_device **all, const struct device *device, const stru
 	}
 	if (!has_candidate)
 		return fail(error, ENODEV,
-			    "device '%s': this host has no RoCE or InfiniBand device%s%s; see "
-			    "'rdma link'",
-			    device->name, wish->name ? " named " : "",
+			    "device '%s': this host has no %s device%s%s; see 'rdma link'",
+			    device->name, wish->family->name, wish->name ? " named " : "",
 			    wish->name ? wish->name : "");
 	if (closed) {
 		errno = why_closed;
-		return fail_errno(error, "device '%s': cannot open %s in /dev/infiniband",
-				  device->name, closed);
+		return fail_errno(error, "device '%s': cannot open %s in /dev/infiniband%s",
+				  device->name, closed, wish->family->how);
 	}
 	if (wish->is_for_packets)
 		return fail(error, ENODEV,
@@ -166,7 +162,7 @@ static int find(struct ibv_device **all, const struct device *device, const stru
 		    device->name, *device->interface ? " on " : "", device->interface);
 }
 
-static int open_port(const struct device *device, bool for_packets, struct verbs_port *port,
+static int open_port(const struct verbs_family *family, const struct device *device, bool for_packets, struct verbs_port *port,
 		     struct error *error)
 {
 	struct wish wish = {
@@ -175,6 +171,7 @@ static int open_port(const struct device *device, bool for_packets, struct verbs
 		.gid_index = for_packets ? ANY : number_of(device, "gid_index", ANY),
 		.ifindex = *device->interface ? if_nametoindex(device->interface) : ANY,
 		.is_for_packets = for_packets,
+		.family = family,
 	};
 	struct ibv_device **all;
 	int r;
@@ -197,15 +194,23 @@ static int open_port(const struct device *device, bool for_packets, struct verbs
 	return 0;
 }
 
+static const struct verbs_family any_device = { "RoCE or InfiniBand", "", NULL, ibv_open_device };
+
+int verbs_port_open_among(const struct verbs_family *family, const struct device *device,
+			  struct verbs_port *port, struct error *error)
+{
+	return open_port(family, device, false, port, error);
+}
+
 int verbs_port_open(const struct device *device, struct verbs_port *port, struct error *error)
 {
-	return open_port(device, false, port, error);
+	return open_port(&any_device, device, false, port, error);
 }
 
 int verbs_port_open_ethernet(const struct device *device, struct verbs_port *port,
 			     struct error *error)
 {
-	int r = open_port(device, true, port, error);
+	int r = open_port(&any_device, device, true, port, error);
 
 	if (r == 0 && !verbs_port_is_roce(port))
 		return fail(error, EINVAL,

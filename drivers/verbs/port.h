@@ -16,10 +16,35 @@ struct verbs_port {
 	unsigned more_access; /* that every registration asks for */
 };
 
+/* The devices of one vendor, for a driver that opens them in its own way. */
+struct verbs_family {
+	const char *name, *how; /* for errors */
+	bool (*includes)(struct ibv_device *device);
+	struct ibv_context *(*open)(struct ibv_device *device);
+};
+
+int verbs_check_name(const char *value, struct error *error);
+int verbs_check_port(const char *value, struct error *error);
+int verbs_check_byte(const char *value, struct error *error);
+int verbs_check_service_level(const char *value, struct error *error);
+
+/* The keys that opening a port reads. */
+/* clang-format off */
+#define VERBS_PORT_KEYS \
+	{ "rdma_device", verbs_check_name }, \
+	{ "rdma_port", verbs_check_port }, \
+	{ "gid_index", verbs_check_byte }, \
+	{ "pkey_index", verbs_check_byte }, \
+	{ "traffic_class", verbs_check_byte }, \
+	{ "service_level", verbs_check_service_level }
+/* clang-format on */
+
 extern const struct driver_key verbs_port_keys[];
 
 /* Looks the hardware up afresh: it may come, go or change its address under a running daemon. */
 int verbs_port_open(const struct device *device, struct verbs_port *port, struct error *error);
+int verbs_port_open_among(const struct verbs_family *family, const struct device *device,
+			  struct verbs_port *port, struct error *error);
 
 /* For raw packets: the link may be down, and a port that is named needs no GID. */
 int verbs_port_open_ethernet(const struct device *device, struct verbs_port *port,

@@ -1,0 +1,14 @@
+libmlx5 = dependency('libmlx5', version: '>= 1.24', required: false)
+mlx5_commands = verbs_basics + files('nic.c', 'qp.c')
+plugins += {
+  'mlx5': {
+    'sources': mlx5_commands + files(
+      '../../dataplane/rma/mlx5.c',
+      'driver.c',
+      'lanes.c',
+      'peers.c',
+      'windows.c',
+    ),
+    'uses': [verbs, libmlx5],
+  },
+}
