@@ -47,6 +47,7 @@ plugins = {}
 subdir('dpdk')
 subdir('fabric')
 subdir('verbs')
+subdir('mlx5')
 subdir('xdp')
 
 foreach name, plugin : plugins

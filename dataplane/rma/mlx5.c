@@ -18,7 +18,7 @@
 _Static_assert(GPUDX_SLOT_MAX_SIZE / MOST_PIECES <= 1U << MLX5_LEAST_MESSAGE_BITS &&
 		       MOST_PIECES + 2 <= 1U << GPUDX_MLX5_MIN_ENTRY_BITS,
 	       "an operation and a goodbye fit");
-_Static_assert(GPUDX_RMA_MAX_HANDLES <= 1U << 16, "a work has 16 bits for a window");
+_Static_assert(GPUDX_PLACE_INDEX(UINT64_MAX) <= UINT16_MAX, "a work has 16 bits for a window");
 
 enum syndrome {
 	LOCAL_PROTECTION = 0x04,

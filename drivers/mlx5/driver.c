@@ -27,7 +27,8 @@ static struct rma_cost cost(const struct device *device)
 	(void)device;
 	return (struct rma_cost){
 		.queue_bytes = round_up(sizeof(struct mlx5_queue) + SCRATCH_BYTES, 256 * KiB),
-		.peer_bytes = round_up(sizeof(struct mlx5_peer) + sizeof(struct link_memory), 64 * KiB),
+		.peer_bytes =
+			round_up(sizeof(struct mlx5_peer) + sizeof(struct link_memory), 64 * KiB),
 	};
 }
 
@@ -94,8 +95,8 @@ static void queue_close(struct rma_queue *q)
 
 static int make_scratch(struct mlx5_queue *m, struct error *error)
 {
-	void *pages =
-		mmap(NULL, SCRATCH_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *pages = mmap(NULL, SCRATCH_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			   -1, 0);
 
 	if (pages == MAP_FAILED)
 		return fail(error, ENOMEM, "the daemon is out of memory");

@@ -43,7 +43,8 @@ static int take_memory(struct mlx5_queue *m, struct lanes *lanes, uint64_t size,
 }
 
 /* Once the GPU's memory has been refused, it is not tried again. */
-static int find_memory(struct mlx5_queue *m, struct lanes *lanes, uint64_t size, struct error *error)
+static int find_memory(struct mlx5_queue *m, struct lanes *lanes, uint64_t size,
+		       struct error *error)
 {
 	struct error why;
 
@@ -93,7 +94,8 @@ static int create_posting(struct mlx5_queue *m, struct lanes *lanes, uint32_t i,
 		.ring = { 1, qp.ring.offset },
 		.completions = { 1, cq.entries.offset },
 		.record = { qp.send_dbr_mode == MLX5_DBR_VALID, qp.record.offset },
-		.doorbell = { 2 + i, (uint64_t)((char *)lanes->registers[i] - (char *)uar->base_addr) },
+		.doorbell = { 2 + i,
+			      (uint64_t)((char *)lanes->registers[i] - (char *)uar->base_addr) },
 	};
 	if (lanes->memory->host)
 		lanes->queues[i].geometry.flags = GPUDX_RAW_IS_REMOTE;
@@ -101,11 +103,13 @@ static int create_posting(struct mlx5_queue *m, struct lanes *lanes, uint32_t i,
 }
 
 /* It is never rung, so it can borrow the link's rings. */
-static int create_serving(struct mlx5_queue *m, struct mlx5_peer *p, uint32_t i, struct error *error)
+static int create_serving(struct mlx5_queue *m, struct mlx5_peer *p, uint32_t i,
+			  struct error *error)
 {
 	struct mlx5_qp_options qp = {
 		.ring = { p->umem->umem_id, offsetof(struct link_memory, ring) },
-		.record = { p->umem->umem_id, (uint64_t)((char *)p->memory->idle_records[i] - (char *)p->memory) },
+		.record = { p->umem->umem_id,
+			    (uint64_t)((char *)p->memory->idle_records[i] - (char *)p->memory) },
 		.entry_bits = GPUDX_MLX5_MIN_ENTRY_BITS,
 		.cq = p->sender.cq.number,
 	};
@@ -140,7 +144,8 @@ int lanes_connect(struct mlx5_queue *m, struct lanes *lanes, const struct mlx5_r
 {
 	keep(m, lanes, lanes->memory || theirs->posts_to_lanes ? theirs->lane_count : 0);
 	for (uint32_t i = 0; i < lanes->count; i++)
-		if (mlx5_qp_connect(&m->nic, &lanes->senders[i].qp, route, theirs->lanes[i], error) < 0)
+		if (mlx5_qp_connect(&m->nic, &lanes->senders[i].qp, route, theirs->lanes[i],
+				    error) < 0)
 			return error_result(error);
 	return 0;
 }

@@ -126,7 +126,8 @@ static struct mlx5_page *new_page(struct mlx5_nic *nic)
 			return NULL;
 		page->uar = mlx5dv_devx_alloc_uar(nic->port.context, UAR_NOT_COMBINED);
 		if (!page->uar)
-			page->uar = mlx5dv_devx_alloc_uar(nic->port.context, MLX5DV_UAR_ALLOC_TYPE_BF);
+			page->uar =
+				mlx5dv_devx_alloc_uar(nic->port.context, MLX5DV_UAR_ALLOC_TYPE_BF);
 		if (!page->uar) {
 			free(page);
 			return NULL;
@@ -177,7 +178,8 @@ int mlx5_nic_open(const struct device *device, struct mlx5_nic *nic, struct erro
 	if (errno == 0)
 		errno = mlx5dv_devx_query_eqn(nic->port.context, 0, &nic->event_queue);
 	if (errno)
-		return fail_errno(error, "%s does not name its objects", verbs_port_name(&nic->port));
+		return fail_errno(error, "%s does not name its objects",
+				  verbs_port_name(&nic->port));
 	nic->pd_number = pd.pdn;
 	nic->common_page = new_page(nic);
 	if (!nic->common_page)

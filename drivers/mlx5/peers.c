@@ -5,7 +5,8 @@
 
 #define PARTING_NS (2 * GPUDX_SECOND) /* for the last operations, and again for the goodbye */
 
-#define SPOT(p, member) ((struct mlx5_spot){ (p)->umem->umem_id, offsetof(struct link_memory, member) })
+#define SPOT(p, member)                                                                            \
+	((struct mlx5_spot){ (p)->umem->umem_id, offsetof(struct link_memory, member) })
 
 void mlx5_link_ring(struct mlx5_link *link)
 {
@@ -19,12 +20,13 @@ void mlx5_link_halt(struct mlx5_backend *b, struct mlx5_link *link)
 
 	mlx5_qp_stop(&p->sender.qp);
 	if (link->end != FAULT_GONE && !p->is_parting)
-		rma_peer_lost(CONTAINER_OF(b, struct mlx5_queue, backend)->q, link->peer, link->end);
+		rma_peer_lost(CONTAINER_OF(b, struct mlx5_queue, backend)->q, link->peer,
+			      link->end);
 	lanes_stop(&p->lanes);
 }
 
-int sender_create(struct mlx5_nic *nic, const struct mlx5_cq_options *cq, struct mlx5_qp_options *qp,
-		  struct sender *s, struct error *error)
+int sender_create(struct mlx5_nic *nic, const struct mlx5_cq_options *cq,
+		  struct mlx5_qp_options *qp, struct sender *s, struct error *error)
 {
 	if (mlx5_cq_create(nic, cq, &s->cq, error) < 0)
 		return error_result(error);

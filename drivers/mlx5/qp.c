@@ -196,7 +196,8 @@ int mlx5_qp_connect(const struct mlx5_nic *nic, const struct mlx5_object *qp,
 	set_path(nic, route, source_port(nic, qp->number, their_number), serve);
 
 	prm_set(send, QPC_NEXT_SEND_PSN, route->ours.psn);
-	prm_set(send, QPC_LOG_SRA_MAX, MIN(nic->caps.sent_read_bits, floor_log2(route->theirs.reads)));
+	prm_set(send, QPC_LOG_SRA_MAX,
+		MIN(nic->caps.sent_read_bits, floor_log2(route->theirs.reads)));
 	prm_set(send, QPC_RETRY_COUNT, VERBS_RETRIES);
 	prm_set(send, QPC_LOG_ACK_REQ_FREQ, ACK_EVERY_BITS);
 	prm_set(send, ADS_ACK_TIMEOUT, route->try_exponent);
@@ -216,7 +217,8 @@ bool mlx5_qp_is_busy(const struct mlx5_object *qp)
 	    prm_get(out, QPC_STATE) != PRM_STATE_RTS)
 		return false;
 	return prm_get(out, QPC_HW_SQ_WQEBB_COUNTER) != prm_get(out, QPC_SW_SQ_WQEBB_COUNTER) ||
-	       ((prm_get(out, QPC_LAST_ACKED_PSN) + 1) & PSN_MASK) != prm_get(out, QPC_NEXT_SEND_PSN);
+	       ((prm_get(out, QPC_LAST_ACKED_PSN) + 1) & PSN_MASK) !=
+		       prm_get(out, QPC_NEXT_SEND_PSN);
 }
 
 void mlx5_qp_stop(const struct mlx5_object *qp)

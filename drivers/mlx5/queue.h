@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <gpudx/rma.h>
+
 #include "dataplane/rma/mlx5.h"
 #include "drivers/mlx5/qp.h"
 
@@ -96,8 +98,8 @@ int peer_connect(struct rma_queue *q, uint32_t peer, struct error *error);
 void peer_disconnect(struct rma_queue *q, uint32_t peer, bool is_polite);
 
 /* Makes the CQ, and then the queue pair on a page of its own. It sets those two of `qp`. */
-int sender_create(struct mlx5_nic *nic, const struct mlx5_cq_options *cq, struct mlx5_qp_options *qp,
-		  struct sender *s, struct error *error);
+int sender_create(struct mlx5_nic *nic, const struct mlx5_cq_options *cq,
+		  struct mlx5_qp_options *qp, struct sender *s, struct error *error);
 void sender_destroy(struct mlx5_nic *nic, struct sender *s);
 
 /* lanes.c */

@@ -9,7 +9,8 @@ int check_gpu_memory(const struct memory *memory, struct error *error)
 	int r = memory_check_peer_writes(memory, error);
 
 	/* That would take a CPU between a put and its signal. */
-	return r > 0 ? fail(error, EOPNOTSUPP, "the GPU sees a NIC's writes only after a flush") : r;
+	return r > 0 ? fail(error, EOPNOTSUPP, "the GPU sees a NIC's writes only after a flush")
+		     : r;
 }
 
 int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error)
@@ -26,9 +27,10 @@ int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error
 		free(pinned);
 		if (memory->host)
 			return fail(error, why.code, "%s", why.message);
-		return fail(error, EOPNOTSUPP,
-			    "the NIC cannot reach this region, which driver = verbs would stage: %s",
-			    why.message);
+		return fail(
+			error, EOPNOTSUPP,
+			"the NIC cannot reach this region, which driver = verbs would stage: %s",
+			why.message);
 	}
 	w->address = pinned->local.address;
 	w->key = pinned->local.mr->lkey;

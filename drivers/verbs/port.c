@@ -162,8 +162,8 @@ static int find(struct ibv_device **all, const struct device *device, const stru
 		    device->name, *device->interface ? " on " : "", device->interface);
 }
 
-static int open_port(const struct verbs_family *family, const struct device *device, bool for_packets, struct verbs_port *port,
-		     struct error *error)
+static int open_port(const struct verbs_family *family, const struct device *device,
+		     bool for_packets, struct verbs_port *port, struct error *error)
 {
 	struct wish wish = {
 		.name = device_setting(device, "rdma_device"),

@@ -36,7 +36,8 @@ struct verbs_contact verbs_read_contact(const struct rma_contact *from)
 	return c;
 }
 
-int verbs_check_contact(const struct verbs_port *port, const struct rma_peer *p, struct error *error)
+int verbs_check_contact(const struct verbs_port *port, const struct rma_peer *p,
+			struct error *error)
 {
 	static const char *const kinds[] = {
 		[IBV_GID_TYPE_IB] = "InfiniBand",

@@ -60,7 +60,8 @@ int verbs_write_contact(const struct verbs_port *port, uint32_t qp_number, uint8
 struct verbs_contact verbs_read_contact(const struct rma_contact *from);
 
 /* Whether the port can connect to the peer's `theirs`. */
-int verbs_check_contact(const struct verbs_port *port, const struct rma_peer *p, struct error *error);
+int verbs_check_contact(const struct verbs_port *port, const struct rma_peer *p,
+			struct error *error);
 
 uint8_t verbs_try_exponent(uint64_t timeout_ns);
 
