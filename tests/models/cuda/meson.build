@@ -3,6 +3,7 @@ model_kernels = [
   'dataplane/rma/kernels.cu',
   'dataplane/types/kernels.cu',
   'tests/datatype/calls.cu',
+  'tests/direct/stress/kernels.cu',
   'tests/models/cuda/probes.cu',
   'tests/rma/conformance/kernels.cu',
 ]
