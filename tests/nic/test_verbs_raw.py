@@ -5,10 +5,11 @@ import errno
 import struct
 import subprocess
 import time
+from ctypes import byref, c_uint64
 from pathlib import Path
 
 import pytest
-from service.restart.tenants import DEADLINE_S, ctl, eventually
+from service.restart.tenants import DEADLINE_S, PATIENCE_NS, Packet, check, ctl, eventually, lib
 
 from nic import crafted
 from nic import wire as net
@@ -146,7 +147,11 @@ def test_what_the_nic_drops_is_counted_after_the_tenant_has_caught_up(wire, star
     # Asking for the counters now would let the daemon work the loss out from the full ring.
     sockets = Path("/proc/thread-self/net/packet")
     eventually(lambda: {row.split()[6] for row in sockets.read_text().splitlines()[1:]} == {"0"})
-    taken, sent = [rx.recv() for _ in range(256)], 300
+    loans = (Packet * 256)()
+    for loan in loans:
+        check(lib().gpudx_recv(rx.handle, byref(loan), 1, c_uint64(PATIENCE_NS)))
+    lib().gpudx_release(rx.handle, loans, len(loans))
+    taken, sent = [], 300
     while b"later" not in taken:
         far.sendto(b"later", HERE)
         sent += 1

@@ -56,16 +56,17 @@ int raw_rx_refill(struct raw_rx *rx)
 
 	if (is_stocked(rx))
 		return 0;
+	/* Before reclaiming, since the tenant may have let go only just now. */
+	for (uint32_t i = 0; !rx->lender.free_count && i < rx->intake_count; i++)
+		if (!rx->intakes[i].posted)
+			counter_add(&rx->tally.starvings, 1);
 	if (lender_reclaim(&rx->lender) < 0)
 		return -EPROTO;
 	for (uint32_t i = 0; i < rx->intake_count; i++) {
-		struct intake *in = &rx->intakes[i ^ emptier];
-		int count = post(rx, in);
+		int count = post(rx, &rx->intakes[i ^ emptier]);
 
 		if (count < 0)
 			return count;
-		if (!in->posted && !in->is_broken)
-			counter_add(&rx->tally.starvings, 1);
 		total += count;
 	}
 	return total;

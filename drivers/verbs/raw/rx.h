@@ -18,7 +18,7 @@ struct tally {
 	uint64_t received; /* frames that took a buffer */
 	uint64_t offered;  /* those, and the buffers that the NIC has */
 	uint64_t strays;
-	uint64_t starvings; /* polls that left an intake with no buffer */
+	uint64_t starvings; /* polls that found an intake empty, and no buffer free */
 	uint64_t settled;   /* the last `steered` that it has worked out `lost` for */
 	uint64_t lost;
 };
