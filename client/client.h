@@ -44,7 +44,8 @@ struct gpudx_queue {
 	char url[URL_ROOM];
 	uint64_t first_id, from_first_id;
 	const char *data; /* "staged" or "direct" */
-	size_t own_why;   /* how much of `why` is the library's */
+	char doorbell[8];
+	size_t own_why; /* how much of `why` is the library's */
 	char why[640];
 	struct gpu_ring gpu;
 	struct rma *rma; /* NULL for a packet queue */
@@ -107,13 +108,14 @@ void queue_drain(struct gpudx_queue *tx);
 void rma_drain(struct gpudx_queue *q);
 
 /* Takes the daemon's word on the path. `data` must last. */
-void queue_note_path(struct gpudx_queue *q, const char *data, const char *why);
+void queue_note_path(struct gpudx_queue *q, const char *data, const char *doorbell,
+		     const char *why);
 
 /* Asks the daemon how the queue is doing. */
 int queue_ask(struct gpudx_queue *q, Gpudx__V1__Reply **ret);
 
-/* Whether the queue can give kernels a descriptor of the `wanted` version. */
-int queue_check_descriptor(const struct gpudx_queue *q, uint32_t wanted, uint32_t ours);
+/* Fails for a queue of CPU code's. */
+int queue_check_for_kernels(const struct gpudx_queue *q);
 
 /* Fails for an RMA queue. */
 int queue_check_packets(const struct gpudx_queue *q);

@@ -48,6 +48,8 @@ libgpudx = library(
   'rma/datapath.c',
   'rma/host.c',
   'rma/memory.c',
+  'rma/raw.c',
+  'rma/raw_set.c',
   'rma/typed_courier.c',
   'rma/typed_exchange.c',
   'rma/typed_onesided.c',

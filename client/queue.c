@@ -7,6 +7,7 @@
 #include "client/client.h"
 #include "client/file/file.h"
 #include "client/rma/memory.h"
+#include "client/rma/raw.h"
 #include "common/shm.h"
 #include "common/url.h"
 
@@ -105,6 +106,7 @@ static void let_go(struct gpudx_queue *q)
 		tenant_give_back(q->tenant, GPUDX__V1__REQUEST__KIND_CLOSE_QUEUE, facts(q)->id);
 	if (q->rma) {
 		pthread_mutex_lock(&q->tenant->rma_lock);
+		raw_close(q);
 		rma_unmap(q);
 		pthread_mutex_unlock(&q->tenant->rma_lock);
 	}
@@ -115,9 +117,10 @@ static void let_go(struct gpudx_queue *q)
 	reply_free(&q->opened);
 }
 
-void queue_note_path(struct gpudx_queue *q, const char *data, const char *why)
+void queue_note_path(struct gpudx_queue *q, const char *data, const char *doorbell, const char *why)
 {
 	q->data = data;
+	snprintf(q->doorbell, sizeof(q->doorbell), "%s", doorbell);
 	snprintf(q->why + q->own_why, sizeof(q->why) - q->own_why, "%s%s",
 		 q->own_why && *why ? "; " : "", why);
 }
@@ -125,7 +128,7 @@ void queue_note_path(struct gpudx_queue *q, const char *data, const char *why)
 static int request_queue(struct gpudx_queue *q)
 {
 	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
-	__attribute__((cleanup(wire_fds_close))) struct wire_fds fds = { 0 };
+	autofds struct wire_fds fds = { 0 };
 	int r;
 
 	request.kind_case = GPUDX__V1__REQUEST__KIND_OPEN_QUEUE;
@@ -141,13 +144,15 @@ static int request_queue(struct gpudx_queue *q)
 	r = q->request.direction == GPUDX__V1__DIRECTION__RMA
 		    ? rma_map(q, q->opened->opened_queue->rma, &fds, last_error())
 		    : map_ring(q, &fds);
+	queue_note_path(q, facts(q)->data, facts(q)->doorbell, facts(q)->why);
+	if (!r && q->rma)
+		r = raw_open(q);
 	if (r) {
 		let_go(q);
 		return r;
 	}
 	if (*q->url)
 		snprintf(q->url, sizeof(q->url), "%s", facts(q)->url);
-	queue_note_path(q, facts(q)->data, facts(q)->why);
 	return 0;
 }
 
@@ -329,8 +334,8 @@ int gpudx_tx_open(struct gpudx_tenant *tenant, const char *url,
 	return open_for_packets(tenant, GPUDX__V1__DIRECTION__TX, url, options, ret);
 }
 
-int gpudx_rma_open(struct gpudx_tenant *tenant, const char *url,
-		   const struct gpudx_rma_options *options, struct gpudx_queue **ret)
+int gpudx_rma_open_for(uint32_t descriptor_version, struct gpudx_tenant *tenant, const char *url,
+		       const struct gpudx_rma_options *options, struct gpudx_queue **ret)
 {
 	Gpudx__V1__OpenQueue kind = GPUDX__V1__OPEN_QUEUE__INIT;
 	struct gpudx_rma_options o;
@@ -340,7 +345,9 @@ int gpudx_rma_open(struct gpudx_tenant *tenant, const char *url,
 		return r;
 	if (o.reserved)
 		return fail(last_error(), EINVAL, "gpudx_rma_options.reserved must be 0");
-	kind.ring_version = GPUDX_RMA_DESCRIPTOR_VERSION;
+	if (rma_check_version(descriptor_version) < 0)
+		return -EPROTONOSUPPORT;
+	kind.ring_version = descriptor_version;
 	kind.direction = GPUDX__V1__DIRECTION__RMA;
 	kind.channels = o.channels;
 	kind.peer_timeout_ms = o.peer_timeout_ms;
@@ -408,7 +415,6 @@ static void describe_remote(const Gpudx__V1__Queue *f, struct gpudx_queue_info *
 		memcpy(info->local.ip, f->local_ip.data, f->local_ip.len);
 	info->url = f->url;
 	info->driver = f->driver;
-	info->doorbell = f->doorbell;
 }
 
 int gpudx_queue_get_info(const struct gpudx_queue *q, struct gpudx_queue_info *info)
@@ -416,6 +422,7 @@ int gpudx_queue_get_info(const struct gpudx_queue *q, struct gpudx_queue_info *i
 	struct gpudx_queue_info known = { .memory =
 						  q->on_gpu ? GPUDX_MEMORY_GPU : GPUDX_MEMORY_HOST,
 					  .data = q->data,
+					  .doorbell = q->doorbell,
 					  .why = q->why };
 
 	if (q->file)
@@ -497,12 +504,8 @@ int queue_check_packets(const struct gpudx_queue *q)
 		      : 0;
 }
 
-int queue_check_descriptor(const struct gpudx_queue *q, uint32_t wanted, uint32_t ours)
+int queue_check_for_kernels(const struct gpudx_queue *q)
 {
-	if (wanted != ours)
-		return fail(last_error(), EPROTONOSUPPORT,
-			    "libgpudx " GPUDX_VERSION " has descriptor version %u, not %u", ours,
-			    wanted);
 	if (!q->on_gpu)
 		return fail(
 			last_error(), EINVAL,
@@ -513,9 +516,14 @@ int queue_check_descriptor(const struct gpudx_queue *q, uint32_t wanted, uint32_
 int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,
 			   struct gpudx_descriptor *ret)
 {
-	if (queue_check_packets(q) < 0 ||
-	    queue_check_descriptor(q, version, GPUDX_DESCRIPTOR_VERSION) < 0)
-		return error_result(last_error());
+	if (queue_check_packets(q) < 0)
+		return -EINVAL;
+	if (version != GPUDX_DESCRIPTOR_VERSION)
+		return fail(last_error(), EPROTONOSUPPORT,
+			    "libgpudx " GPUDX_VERSION " has descriptor version %u, not %u",
+			    GPUDX_DESCRIPTOR_VERSION, version);
+	if (queue_check_for_kernels(q) < 0)
+		return -EINVAL;
 	*ret = q->gpu.descriptor;
 	return 0;
 }

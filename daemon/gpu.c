@@ -133,6 +133,29 @@ void gpu_stream_destroy(const struct memory *memory, struct cuda_stream *stream)
 	leave();
 }
 
+/* With the copy engine, since a memset would run on the SMs. */
+int gpu_clear(const struct memory *memory, struct error *error)
+{
+	autofree void *zeros = calloc(1, USUAL_GPU_PAGE);
+	struct cuda_stream *stream = NULL;
+	int r = zeros ? CUDA_CALL(error, cuCtxPushCurrent, memory->context)
+		      : fail(error, ENOMEM, "the daemon is out of memory");
+
+	if (r < 0)
+		return r;
+	r = CUDA_CALL(error, cuStreamCreate, &stream, CUDA_STREAM_NON_BLOCKING);
+	for (uint64_t at = 0; r == 0 && at < memory->size; at += USUAL_GPU_PAGE) {
+		r = CUDA_CALL(error, cuMemcpyHtoDAsync, memory->gpu + at, zeros,
+			      MIN(memory->size - at, USUAL_GPU_PAGE), stream);
+		if (r == 0)
+			r = CUDA_CALL(error, cuStreamSynchronize, stream);
+	}
+	if (stream)
+		cuda.cuStreamDestroy(stream);
+	leave();
+	return r;
+}
+
 int gpu_store(const struct memory *memory, struct cuda_stream *stream, uint64_t offset,
 	      uint64_t value, struct error *error)
 {

@@ -28,6 +28,8 @@ void gpu_unmap(const struct memory *memory);
 int gpu_stream_create(const struct memory *memory, struct cuda_stream **ret, struct error *error);
 void gpu_stream_destroy(const struct memory *memory, struct cuda_stream *stream);
 
+int gpu_clear(const struct memory *memory, struct error *error);
+
 /* Writes a word of mapped memory, and waits for that. */
 int gpu_store(const struct memory *memory, struct cuda_stream *stream, uint64_t offset,
 	      uint64_t value, struct error *error);

@@ -8,6 +8,7 @@
 #include "daemon/log.h"
 #include "daemon/metrics.h"
 #include "daemon/reload.h"
+#include "daemon/rma/rma.h"
 #include "daemon/service.h"
 
 #define EXIT_USAGE 2
@@ -214,5 +215,8 @@ int main(int argc, char **argv)
 	/* It returns once stop() has run and the last request has its reply. */
 	uv_run(&daemon.loop, UV_RUN_DEFAULT);
 	devices_stop(&daemon);
+	list_for_each(struct queue, q, &daemon.queues, link)
+		if (q->rma)
+			rma_leave(q->rma);
 	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -218,6 +218,11 @@ static void write_rma_gauges(const struct scrape *s)
 	for (unsigned i = 0; i < s->rma_count; i++)
 		fprintf(s->out, "gpudx_queue_rma_peers{%s} %u\n",
 			labels_of(s->rma_queues[i], labels), s->rma_queues[i]->rma->charged_peers);
+	heading(s->out, "queue_rma_", "info", "gauge", "Who posts an RMA queue's operations.");
+	for (unsigned i = 0; i < s->rma_count; i++)
+		fprintf(s->out, "gpudx_queue_rma_info{%s,doorbell=\"%s\"} 1\n",
+			labels_of(s->rma_queues[i], labels),
+			doorbell_names[s->rma_queues[i]->rma->doorbell]);
 	heading(s->out, "queue_rma_", "stopped", "gauge",
 		"1 while an RMA queue has a fault, or has ended.");
 	for (unsigned i = 0; i < s->rma_count; i++) {

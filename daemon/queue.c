@@ -71,7 +71,7 @@ static int judge(struct queue *q, struct error *error)
 		r = tenant_judged(t, RULE_FANOUT_PORTS,
 				  policy_check_fanout(policy, q->address.port, error), error);
 	if (!r && q->rma)
-		r = rma_judge_peers(q->rma, error);
+		r = rma_judge(q->rma, error);
 	if (r || !q->has_address)
 		return r;
 	if (queue_direction(q) == RX)
@@ -126,9 +126,10 @@ static int check_request(const Gpudx__V1__OpenQueue *request, const struct queue
 {
 	static const uint32_t versions[] = { GPUDX_DESCRIPTOR_VERSION,
 					     GPUDX_RMA_DESCRIPTOR_VERSION };
-	uint32_t version = versions[request->direction == GPUDX__V1__DIRECTION__RMA];
+	bool is_rma = request->direction == GPUDX__V1__DIRECTION__RMA;
+	uint32_t version = versions[is_rma];
 
-	if (request->ring_version != version)
+	if (is_rma ? request->ring_version - 1 >= version : request->ring_version != version)
 		return fail(error, EPROTONOSUPPORT,
 			    "this daemon has ring version %u, not %u: upgrade gpudxd", version,
 			    request->ring_version);

@@ -44,6 +44,8 @@ static void report_rma(const struct rma *rma, struct queue_report *report)
 	Gpudx__V1__RmaFacts *m = report->message.rma = &report->rma;
 
 	report->message.direction = GPUDX__V1__DIRECTION__RMA;
+	report->message.doorbell = (char *)doorbell_names[rma->doorbell];
+	report->message.why = (char *)rma->why;
 	add_drops(report, "discarded", &counters->drops[DISCARDED]);
 	gpudx__v1__rma_facts__init(m);
 	m->channels = rma->core.proxy.channel_count;
@@ -110,6 +112,7 @@ void report_status(struct tenant *viewer)
 {
 	Gpudx__V1__Status m = GPUDX__V1__STATUS__INIT;
 	Gpudx__V1__Worker workers[MAX_WORKERS], *list[MAX_WORKERS];
+	Gpudx__V1__Device devices[DEVICE_SLOTS], *handed_over[DEVICE_SLOTS];
 	struct daemon *daemon = viewer->daemon;
 
 	m.version = GPUDX_VERSION;
@@ -125,6 +128,14 @@ void report_status(struct tenant *viewer)
 		workers[i].index = i;
 		workers[i].queues = daemon->workers[i].queues;
 		workers[i].busy_ns = worker_busy_ns(daemon->workers[i].worker);
+	}
+	m.handed_over = handed_over;
+	for (unsigned i = 0; i < daemon->device_count; i++) {
+		gpudx__v1__device__init(&devices[i]);
+		devices[i].name = daemon->devices[i].device.name;
+		devices[i].description = daemon->devices[i].device.handed_over;
+		if (*devices[i].description)
+			handed_over[m.n_handed_over++] = &devices[i];
 	}
 	list_for_each(struct tenant, t, &daemon->tenants, link) {
 		if (!tenant_may_manage(viewer, t))

@@ -123,7 +123,8 @@ static void reply_with_channels(struct tenant *t, const struct queue *q,
 
 	layout.size = q->task.channel.ring.geometry.size;
 	layout.flags = (p->has_payloads ? GPUDX_RMA_HAS_PAYLOADS | GPUDX_RMA_HAS_MAILBOX : 0) |
-		       (rma->core.maps_peers ? GPUDX_RMA_MAPS_PEERS : 0);
+		       (rma->core.maps_peers ? GPUDX_RMA_MAPS_PEERS : 0) | raw_flags(rma);
+	layout.bells = rma->raw.bells_offset;
 	layout.channels = p->channel_count;
 	layout.slot_bits = p->slot_bits;
 	layout.channel_bytes = proxy_channel_bytes(p->slot_bits, p->has_payloads);

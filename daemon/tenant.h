@@ -46,7 +46,7 @@ struct tenant {
 	struct policy policy;
 
 	struct list queues, regions;
-	uint64_t used[RULE_LIMITS]; /* its part of the user's */
+	_Atomic uint64_t used[RULE_LIMITS]; /* its part of the user's */
 	unsigned region_count;
 
 	struct record record;

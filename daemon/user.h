@@ -8,8 +8,8 @@
 struct user {
 	struct list link;
 	uid_t uid;
-	uint64_t used[RULE_LIMITS];
-	uint64_t kept; /* places in the descriptor store */
+	_Atomic uint64_t used[RULE_LIMITS]; /* a job may charge for a NIC's rings */
+	uint64_t kept;                      /* places in the descriptor store */
 	struct account account;
 };
 

@@ -16,6 +16,7 @@ install_headers(
   'gpudx/rma.h',
   'gpudx/rma_layout.h',
   'gpudx/rma_post.cuh',
+  'gpudx/rma_raw.cuh',
   'gpudx/rma_ring.h',
   'gpudx/rma_wait.cuh',
   'gpudx/sync.h',

@@ -29,3 +29,5 @@ int wire_recv(int socket, const ProtobufCMessageDescriptor *type, ProtobufCMessa
 
 /* Closes those that were not taken with take_fd(). */
 void wire_fds_close(struct wire_fds *fds);
+
+#define autofds __attribute__((cleanup(wire_fds_close)))

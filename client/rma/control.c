@@ -2,14 +2,8 @@
 #include <string.h>
 
 #include "client/rma/memory.h"
+#include "client/rma/raw.h"
 #include "common/shm.h"
-
-#define CALL(KIND, ...)                                                                            \
-	(&(Gpudx__V1__RmaCall){ .base = PROTOBUF_C_MESSAGE_INIT(&gpudx__v1__rma_call__descriptor), \
-				.kind = GPUDX__V1__RMA_CALL__KIND__##KIND,                         \
-				__VA_ARGS__ })
-
-#define autofds __attribute__((cleanup(wire_fds_close)))
 
 static void unlock(struct gpudx_tenant **t)
 {
@@ -48,8 +42,8 @@ static ProtobufCBinaryData bytes_of(const struct gpudx_blob *blob)
 	return (ProtobufCBinaryData){ sizeof(*blob), (uint8_t *)blob };
 }
 
-static int call(struct gpudx_queue *q, Gpudx__V1__RmaCall *body, Gpudx__V1__Reply **ret,
-		struct wire_fds *fds)
+int rma_ask(struct gpudx_queue *q, Gpudx__V1__RmaCall *body, Gpudx__V1__Reply **ret,
+	    struct wire_fds *fds)
 {
 	Gpudx__V1__Request request = GPUDX__V1__REQUEST__INIT;
 	int r;
@@ -60,6 +54,11 @@ static int call(struct gpudx_queue *q, Gpudx__V1__RmaCall *body, Gpudx__V1__Repl
 	r = tenant_call(q->tenant, &request, GPUDX__V1__REPLY__KIND_RMA_RESULT, ret, fds);
 	/* The daemon that is there now never had the queue. */
 	return r == -ENOENT && ending_of(q) == -ENETRESET ? fail_with_status(-ENETRESET) : r;
+}
+
+void rma_note_path(struct gpudx_queue *q, const Gpudx__V1__RmaResult *result)
+{
+	queue_note_path(q, result->direct ? "direct" : "staged", result->doorbell, result->why);
 }
 
 static int take_blob(const Gpudx__V1__Reply *reply, struct gpudx_blob *ret)
@@ -76,7 +75,7 @@ int gpudx_rma_offer(struct gpudx_queue *q, uint32_t *ret_peer, struct gpudx_blob
 	int r = check(q);
 
 	if (r == 0)
-		r = call(q, CALL(OFFER), &reply, NULL);
+		r = rma_ask(q, RMA_CALL(OFFER), &reply, NULL);
 	if (r == 0)
 		r = take_blob(reply, ret_address);
 	if (r == 0)
@@ -86,9 +85,11 @@ int gpudx_rma_offer(struct gpudx_queue *q, uint32_t *ret_peer, struct gpudx_blob
 
 int gpudx_rma_connect(struct gpudx_queue *q, uint32_t peer, const struct gpudx_blob *address)
 {
-	if (check(q) < 0)
-		return -EINVAL;
-	return call(q, CALL(CONNECT, .peer = peer, .blob = bytes_of(address)), NULL, NULL);
+	int r;
+	LOCK_OR_RETURN(q);
+
+	r = rma_ask(q, RMA_CALL(CONNECT, .peer = peer, .blob = bytes_of(address)), NULL, NULL);
+	return r ? r : raw_connect(q, peer);
 }
 
 int gpudx_rma_disconnect(struct gpudx_queue *q, uint32_t peer)
@@ -96,14 +97,16 @@ int gpudx_rma_disconnect(struct gpudx_queue *q, uint32_t peer)
 	int r;
 	LOCK_OR_RETURN(q);
 
-	r = call(q, CALL(DISCONNECT, .peer = peer), NULL, NULL);
+	r = rma_ask(q, RMA_CALL(DISCONNECT, .peer = peer), NULL, NULL);
 	rma_forget_peer(q, peer);
+	if (r == 0)
+		raw_disconnect(q, peer);
 	return r;
 }
 
 static int drop(struct gpudx_queue *q, gpudx_place place)
 {
-	int r = call(q, CALL(DROP, .place = place), NULL, NULL);
+	int r = rma_ask(q, RMA_CALL(DROP, .place = place), NULL, NULL);
 
 	rma_forget_place(q, place);
 	return r;
@@ -138,15 +141,14 @@ int gpudx_rma_attach(struct gpudx_queue *q, struct gpudx_region *region, gpudx_p
 	/* Here, so that the pages are on this process's account and not on the daemon's. */
 	r = region->on_gpu ? 0 : shm_populate(region->data, region->size, last_error());
 	if (r == 0)
-		r = call(q, CALL(ATTACH, .region = region->id, .size = region->asked_size), &reply,
-			 NULL);
+		r = rma_ask(q, RMA_CALL(ATTACH, .region = region->id, .size = region->asked_size),
+			    &reply, NULL);
 	if (r)
 		return r;
 	if (rma_reach_region(q, reply->rma_result->place, region, last_error()) < 0)
 		return undo(q, reply->rma_result->place);
 	if (region->on_gpu)
-		queue_note_path(q, reply->rma_result->direct ? "direct" : "staged",
-				reply->rma_result->why);
+		rma_note_path(q, reply->rma_result);
 	*ret = reply->rma_result->place;
 	return 0;
 }
@@ -158,8 +160,8 @@ int gpudx_rma_export(struct gpudx_queue *q, gpudx_place attached, uint32_t peer,
 	int r = check(q);
 
 	if (r == 0)
-		r = call(q, CALL(EXPORT, .place = attached, .peer = peer, .rights = rights), &reply,
-			 NULL);
+		r = rma_ask(q, RMA_CALL(EXPORT, .place = attached, .peer = peer, .rights = rights),
+			    &reply, NULL);
 	if (r == 0)
 		r = take_blob(reply, ret_key);
 	if (r == 0 && ret_export)
@@ -177,7 +179,7 @@ int gpudx_rma_import(struct gpudx_queue *q, uint32_t peer, const struct gpudx_bl
 	int r;
 	LOCK_OR_RETURN(q);
 
-	r = call(q, CALL(IMPORT, .peer = peer, .blob = bytes_of(key)), &reply, &fds);
+	r = rma_ask(q, RMA_CALL(IMPORT, .peer = peer, .blob = bytes_of(key)), &reply, &fds);
 	if (r)
 		return r;
 	place = reply->rma_result->place;
@@ -185,7 +187,7 @@ int gpudx_rma_import(struct gpudx_queue *q, uint32_t peer, const struct gpudx_bl
 	if (fds.count == 1 &&
 	    rma_reach_import(q, peer, reply->rma_result, fds.fd[0], &unmapped) < 0)
 		rma_forget_place(q, place);
-	else if (fds.count == 1 && call(q, CALL(MAPPED, .place = place), NULL, NULL) < 0)
+	else if (fds.count == 1 && rma_ask(q, RMA_CALL(MAPPED, .place = place), NULL, NULL) < 0)
 		return undo(q, place);
 	*ret = place;
 	return 0;
@@ -218,7 +220,7 @@ static int call_until_idle(struct gpudx_queue *q, Gpudx__V1__RmaCall *body, uint
 	uint64_t deadline = gpudx_now() + timeout_ns;
 
 	for (uint64_t nap = GPUDX_MS / 10;; nap = MIN(2 * nap, 20 * GPUDX_MS)) {
-		int r = call(q, body, ret, NULL);
+		int r = rma_ask(q, body, ret, NULL);
 
 		if (r != -EAGAIN || gpudx_now() > deadline)
 			return r;
@@ -237,7 +239,9 @@ int gpudx_rma_recover(struct gpudx_queue *q, uint32_t *ret_peer)
 	if (ending_of(q))
 		return fail_with_status(ending_of(q));
 	patience = 2 * GPUDX_MS * q->opened->opened_queue->rma->peer_timeout_ms + GPUDX_SECOND;
-	r = call_until_idle(q, CALL(RECOVER), patience, &reply);
+	r = raw_settle(q, patience, last_error());
+	if (r == 0)
+		r = call_until_idle(q, RMA_CALL(RECOVER), patience, &reply);
 	if (r == 0)
 		r = rma_reset(q, last_error());
 	if (r == 0 && ret_peer)
@@ -247,14 +251,27 @@ int gpudx_rma_recover(struct gpudx_queue *q, uint32_t *ret_peer)
 
 void rma_drain(struct gpudx_queue *q)
 {
-	call_until_idle(q, CALL(SETTLE), GPUDX_SECOND, NULL);
+	if (!ending_of(q))
+		raw_settle(q, GPUDX_SECOND, last_error());
+	call_until_idle(q, RMA_CALL(SETTLE), GPUDX_SECOND, NULL);
 }
 
+int rma_check_version(uint32_t version)
+{
+	if (version - 1 < GPUDX_RMA_DESCRIPTOR_VERSION)
+		return 0;
+	return fail(last_error(), EPROTONOSUPPORT,
+		    "libgpudx " GPUDX_VERSION " has descriptor versions 1 to %d, not %u",
+		    GPUDX_RMA_DESCRIPTOR_VERSION, version);
+}
+
+/* Both versions have the same members. */
 int gpudx_rma_get_descriptor(const struct gpudx_queue *q, uint32_t version,
 			     struct gpudx_rma_descriptor *ret)
 {
-	if (check(q) < 0 || queue_check_descriptor(q, version, GPUDX_RMA_DESCRIPTOR_VERSION) < 0)
+	if (check(q) < 0 || rma_check_version(version) < 0 || queue_check_for_kernels(q) < 0)
 		return error_result(last_error());
 	*ret = q->rma->gpu;
+	ret->version = version;
 	return 0;
 }

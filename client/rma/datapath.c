@@ -22,12 +22,12 @@ void rma_state_reset(const struct gpudx_rma_descriptor *host, struct gpudx_rma_s
 
 int rma_load_kernels(struct gpudx_queue *q, struct error *error)
 {
-	struct cuda_function **kernels = q->rma->kernels;
-	int r = kernel_find(&q->gpu.gpu, rma_kernels, "rma_call", &kernels[RMA_KERNEL_CALL], error);
+	static const char *const names[RMA_KERNEL_COUNT] = { "rma_call", "rma_copy", "rma_settle" };
+	int r = 0;
 
-	return r < 0 ? r
-		     : kernel_find(&q->gpu.gpu, rma_kernels, "rma_copy", &kernels[RMA_KERNEL_COPY],
-				   error);
+	for (int i = 0; r == 0 && i < RMA_KERNEL_COUNT; i++)
+		r = kernel_find(&q->gpu.gpu, rma_kernels, names[i], &q->rma->kernels[i], error);
+	return r;
 }
 
 static int check(const struct gpudx_queue *q, const struct gpudx_how *how)

@@ -96,6 +96,7 @@ struct daemon_answer {
 	struct error error;
 	char version[64];
 	uint32_t pid, workers;
+	char handed_over[8][240];
 };
 
 static void ask_daemon(const struct doctor *d, void *result)
@@ -116,6 +117,11 @@ static void ask_daemon(const struct doctor *d, void *result)
 	snprintf(answer->version, sizeof(answer->version), "%s", reply->status->version);
 	answer->pid = reply->status->pid;
 	answer->workers = reply->status->workers;
+	for (size_t i = 0; i < MIN(reply->status->n_handed_over, ARRAY_SIZE(answer->handed_over));
+	     i++)
+		snprintf(answer->handed_over[i], sizeof(*answer->handed_over), "device %s: %s",
+			 reply->status->handed_over[i]->name,
+			 reply->status->handed_over[i]->description);
 }
 
 void check_daemon(struct doctor *d)
@@ -154,6 +160,9 @@ void check_daemon(struct doctor *d)
 	else
 		report(d, WARNING, "after an upgrade: systemctl restart gpudxd",
 		       "it is version %s, and gpudxctl is " GPUDX_VERSION, answer.version);
+	for (size_t i = 0; i < ARRAY_SIZE(answer.handed_over) && *answer.handed_over[i]; i++)
+		report(d, WARNING, "mend that, and then restart gpudxd", "%s",
+		       answer.handed_over[i]);
 	/* From another pid namespace, that number is someone else's. */
 	if (strcmp(read_text(d, PATH("/proc/%u/comm", answer.pid), &text), "gpudxd") == 0)
 		snprintf(d->daemon, sizeof(d->daemon), "/proc/%u", answer.pid);

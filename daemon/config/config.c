@@ -99,10 +99,15 @@ static int check_device_name(const char *name, struct error *error)
 	return 0;
 }
 
+static struct device_names *names_of(struct config_section *s, unsigned rule)
+{
+	return rule == RULE_DEVICES ? &s->rules.devices : &s->rules.raw_devices;
+}
+
 /* The device's own section may come later, so link_devices() finishes this. */
 static int add_device_name(struct parser *p, char *text, struct error *error)
 {
-	struct device_names *names = &p->section->rules.devices;
+	struct device_names *names = names_of(p->section, p->key);
 
 	if (names->count == ARRAY_SIZE(names->list))
 		return fail(error, EINVAL, "a list has %zu devices at most",
@@ -194,6 +199,7 @@ static const struct key {
 	[RULE_DESTINATIONS] = { NULL, add_destination, IN_POLICY, true },
 	[RULE_DEVICES] = { NULL, add_device_name, IN_POLICY, true },
 	[RULE_FANOUT_PORTS] = { NULL, add_ports, IN_POLICY, true },
+	[RULE_RAW_DEVICES] = { NULL, add_device_name, IN_POLICY, true },
 	[KEY_WORKERS] = { "workers", set_workers, IN_DAEMON | IN_DEVICE, false },
 	[KEY_CPUS] = { "cpus", add_cpus, IN_DAEMON | IN_DEVICE, true },
 	[KEY_METRICS] = { "metrics", set_metrics, IN_DAEMON, false },
@@ -232,8 +238,8 @@ static int add_item(struct parser *p, char *text, struct error *error)
 		*ports_of(p) = (struct ports){ 1, { { 1, UINT16_MAX } } };
 	else if (p->key == RULE_DESTINATIONS)
 		p->section->rules.destinations.any = any;
-	else if (p->key == RULE_DEVICES)
-		p->section->rules.devices.any = any;
+	else if (keys[p->key].set == add_device_name)
+		names_of(p->section, p->key)->any = any;
 	return 0;
 }
 
@@ -528,7 +534,7 @@ static int on_section(void *parser, char *title, struct error *error)
 }
 
 /* Respells `name` as its device does. */
-static int link_device(const struct config *c, char *name, struct error *error)
+static int link_device(const struct config *c, enum rule rule, char *name, struct error *error)
 {
 	struct hint hint = { .wrong = name };
 
@@ -543,17 +549,18 @@ static int link_device(const struct config *c, char *name, struct error *error)
 		}
 		hint_offer(&hint, known);
 	}
-	return fail(error, EINVAL, "devices: there is no [device %s]; %s", name, hint_text(&hint));
+	return fail(error, EINVAL, "%s: there is no [device %s]; %s", rule_names[rule], name,
+		    hint_text(&hint));
 }
 
-static int link_devices(struct parser *p, struct error *error)
+static int link_devices(struct parser *p, enum rule rule, struct error *error)
 {
 	for (uint32_t i = 0; i < p->config->section_count; i++) {
 		struct config_section *s = &p->config->sections[i];
 
-		p->line = s->lines[RULE_DEVICES];
-		for (uint32_t j = 0; j < s->rules.devices.count; j++)
-			if (link_device(p->config, s->rules.devices.list[j], error) < 0)
+		p->line = s->lines[rule];
+		for (uint32_t j = 0; j < names_of(s, rule)->count; j++)
+			if (link_device(p->config, rule, names_of(s, rule)->list[j], error) < 0)
 				return error_result(error);
 	}
 	return 0;
@@ -599,7 +606,8 @@ int config_parse(const char *name, const char *text, size_t size, const struct c
 	p.config->picked_ports = p.host.picked_ports;
 
 	if (lines_read(text, size, &handlers, &p, &p.line, &cause) < 0 ||
-	    end_section(&p, &cause) < 0 || link_devices(&p, &cause) < 0) {
+	    end_section(&p, &cause) < 0 || link_devices(&p, RULE_DEVICES, &cause) < 0 ||
+	    link_devices(&p, RULE_RAW_DEVICES, &cause) < 0) {
 		config_free(p.config);
 		return fail(error, cause.code, "%s:%u: %s", path_tail(name), p.line, cause.message);
 	}

@@ -16,6 +16,7 @@ const char *const rule_names[RULES] = {
 	[RULE_DESTINATIONS] = "destinations",
 	[RULE_DEVICES] = "devices",
 	[RULE_FANOUT_PORTS] = "fanout_ports",
+	[RULE_RAW_DEVICES] = "raw_devices",
 	[RULE_ADMISSION] = "admission",
 };
 
@@ -37,6 +38,7 @@ static const struct rules everything = {
 	.fanout_ports = { 1, { { 1, UINT16_MAX } } },
 	.destinations = { .any = true },
 	.devices = { .any = true },
+	.raw_devices = { .any = true },
 };
 
 static bool is_member(const struct identity *who, gid_t gid)
@@ -74,6 +76,8 @@ static void apply(struct policy *p, const struct config_section *s)
 			p->rules.fanout_ports = s->rules.fanout_ports;
 		else if (rule == RULE_DESTINATIONS)
 			p->rules.destinations = s->rules.destinations;
+		else if (rule == RULE_RAW_DEVICES)
+			p->rules.raw_devices = s->rules.raw_devices;
 		else
 			p->rules.devices = s->rules.devices;
 	}
@@ -192,9 +196,11 @@ int policy_check_destination(const struct policy *policy, const struct gpudx_add
 	return refuse(policy, RULE_DESTINATIONS, EACCES, what, value, error);
 }
 
-int policy_check_device(const struct policy *policy, const char *device, struct error *error)
+static int check_device(const struct policy *policy, enum rule rule, const char *device,
+			struct error *error)
 {
-	const struct device_names *names = &policy->rules.devices;
+	const struct device_names *names =
+		rule == RULE_DEVICES ? &policy->rules.devices : &policy->rules.raw_devices;
 	char what[VALUE_ROOM], value[VALUE_ROOM] = "";
 
 	if (names->any)
@@ -204,8 +210,19 @@ int policy_check_device(const struct policy *policy, const char *device, struct 
 			return 0;
 		text_append_item(value, sizeof(value), names->list[i]);
 	}
-	snprintf(what, sizeof(what), "the device %.40s is not allowed", device);
-	return refuse(policy, RULE_DEVICES, EACCES, what, value, error);
+	snprintf(what, sizeof(what), "%s %.40s is not allowed",
+		 rule == RULE_DEVICES ? "the device" : "posting from kernels to", device);
+	return refuse(policy, rule, EACCES, what, value, error);
+}
+
+int policy_check_device(const struct policy *policy, const char *device, struct error *error)
+{
+	return check_device(policy, RULE_DEVICES, device, error);
+}
+
+int policy_check_raw_device(const struct policy *policy, const char *device, struct error *error)
+{
+	return check_device(policy, RULE_RAW_DEVICES, device, error);
 }
 
 static const char *amount(enum rule rule, uint64_t n, char text[VALUE_ROOM])

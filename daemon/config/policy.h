@@ -33,6 +33,7 @@ int policy_check_admission(const struct policy *policy, struct error *error);
 int policy_check_destination(const struct policy *policy, const struct gpudx_address *peer,
 			     struct error *error);
 int policy_check_device(const struct policy *policy, const char *device, struct error *error);
+int policy_check_raw_device(const struct policy *policy, const char *device, struct error *error);
 
 /*
  * A port to listen on. Port 0 passes only if `ports` covers all that the kernel picks from, so the

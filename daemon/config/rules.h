@@ -20,6 +20,7 @@ enum rule {
 	RULE_DESTINATIONS,
 	RULE_DEVICES,
 	RULE_FANOUT_PORTS,
+	RULE_RAW_DEVICES,
 	RULE_ADMISSION, /* no section names the user or a group of theirs */
 	RULES,
 };
@@ -49,5 +50,5 @@ struct rules {
 	uint64_t limit[RULE_LIMITS]; /* or UNLIMITED */
 	struct ports ports, fanout_ports;
 	struct destinations destinations;
-	struct device_names devices;
+	struct device_names devices, raw_devices;
 };

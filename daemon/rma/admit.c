@@ -1,5 +1,4 @@
 /* Which device an RMA queue gets, what it costs, and whom it may reach. */
-#include <assert.h>
 #include <stdio.h>
 
 #include "daemon/rma/rma.h"
@@ -10,12 +9,9 @@
 #define MAX_BYTES (2 * GiB)
 #define DEFAULT_TIMEOUT_MS 5000
 #define MIN_TIMEOUT_MS 10
-#define MAX_TIMEOUT_MS 20000 /* a drop may wait so long, and its caller waits 30 s */
-#define PAGE (64 * KiB)      /* the largest that a host has */
-#define GPU_STATE_BYTES (2 * MiB)
+#define MAX_TIMEOUT_MS 20000         /* a drop may wait so long, and its caller waits 30 s */
+#define PAGE (64 * KiB)              /* the largest that a host has */
 #define TYPICAL_OPERATION (64 * KiB) /* sizes the batches of a paced queue */
-
-static_assert(sizeof(struct gpudx_rma_state) <= GPU_STATE_BYTES, "one page of a GPU");
 
 static struct device_slot *first_allowed(const struct tenant *t)
 {
@@ -64,10 +60,26 @@ static int check_options(const Gpudx__V1__OpenQueue *o, struct error *error)
 	return 0;
 }
 
+static enum doorbell choose_doorbell(const struct queue *q, struct error *why)
+{
+	const struct device *device = &q->device->device;
+
+	if (*device->handed_over)
+		return DOORBELL_CPU;
+	if (device->doorbell != DOORBELL_GPU)
+		return device->doorbell;
+	if (!q->task.silent)
+		error_set(why, EINVAL, "only a queue for kernels has the gpu doorbell");
+	else if (policy_check_raw_device(&q->tenant->policy, device->name, why) == 0)
+		return DOORBELL_GPU;
+	return DOORBELL_CPU;
+}
+
 int rma_plan(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error)
 {
 	uint32_t slots = request->slots ? request->slots : DEFAULT_SLOTS;
 	uint32_t timeout = request->peer_timeout_ms ? request->peer_timeout_ms : DEFAULT_TIMEOUT_MS;
+	uint64_t gpu_bytes = sizeof(struct gpudx_rma_state);
 	struct rma *rma;
 
 	if (check_options(request, error) < 0 || pick_device(q, error) < 0)
@@ -82,11 +94,16 @@ int rma_plan(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error 
 					     q->task.silent }, /* until the driver is open */
 			  .tenant = q->tenant->id,
 			  .peer_timeout_ns = timeout * GPUDX_MS,
+			  .allocator = &raw_allocator,
+			  .descriptor_version = request->ring_version,
 			  .fd = -1 },
 		.queue = q,
 		.driver = q->device->device.driver->rma,
 		.gpu_state_fd = -1,
+		.policy = q->tenant->policy,
 	};
+	list_init(&rma->raw.relayed);
+	rma->core.doorbell = choose_doorbell(q, &rma->raw.why);
 	rma->cost = rma->driver->cost(&q->device->device);
 	rma->state_offset = round_up(rma_shared_bytes(rma), PAGE);
 	if (rma->state_offset > MAX_BYTES)
@@ -98,15 +115,21 @@ int rma_plan(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error 
 		.max_packet = TYPICAL_OPERATION,
 		.size = rma->state_offset + round_up(sizeof(struct gpudx_rma_state), PAGE),
 	};
+	if (raw_is_on(rma)) {
+		rma->raw.bells_offset = queue_ring(q)->geometry.size;
+		queue_ring(q)->geometry.size += GPUDX_RAW_QUEUES * sizeof(uint64_t);
+		gpu_bytes += sizeof(struct gpudx_raw_state);
+	}
 	q->task.serves_peers = true;
 	q->has_address = false;
 	if (!q->task.silent)
 		return 0;
 
 	memcpy(&rma->gpu_uuid, request->gpu_uuid.data, sizeof(rma->gpu_uuid));
-	if (tenant_may_take(q->tenant, RULE_GPU_MEMORY, GPU_STATE_BYTES, error) < 0)
+	gpu_bytes = round_up(gpu_bytes, USUAL_GPU_PAGE);
+	if (tenant_may_take(q->tenant, RULE_GPU_MEMORY, gpu_bytes, error) < 0)
 		return error_result(error);
-	rma->gpu_state_bytes = GPU_STATE_BYTES;
+	rma->gpu_state_bytes = gpu_bytes;
 	rma_charge(rma);
 	return 0;
 }
@@ -147,8 +170,16 @@ int rma_judge_peer(const struct rma *rma, uint32_t peer, const struct gpudx_addr
 			     policy_check_destination(&t->policy, host, error), error);
 }
 
-int rma_judge_peers(const struct rma *rma, struct error *error)
+int rma_judge(const struct rma *rma, struct error *error)
 {
+	struct tenant *t = rma->queue->tenant;
+
+	if (raw_is_on(rma) &&
+	    tenant_judged(
+		    t, RULE_RAW_DEVICES,
+		    policy_check_raw_device(&t->policy, rma->queue->device->device.name, error),
+		    error) < 0)
+		return error_result(error);
 	for (uint32_t i = 0; i < rma->core.peer_count; i++)
 		if (rma->core.peers[i].is_connected &&
 		    rma_judge_peer(rma, i, &rma->core.peers[i].theirs.host, error) < 0)

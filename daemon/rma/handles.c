@@ -57,6 +57,7 @@ int rma_attach(struct rma *rma, struct region *region, uint64_t size, struct rma
 	}
 	rma_handle(rma, w)->region = region;
 	list_append(&region->attachments, &rma_handle(rma, w)->link);
+	raw_window_on(rma, w);
 	*ret = w;
 	return 0;
 }
@@ -90,6 +91,7 @@ int rma_import(struct rma *rma, uint32_t peer, const struct rma_key *key, struct
 		unmake(rma, w);
 		return error_result(error);
 	}
+	raw_window_on(rma, w);
 	*ret = w;
 	return 0;
 }
@@ -97,6 +99,7 @@ int rma_import(struct rma *rma, uint32_t peer, const struct rma_key *key, struct
 static void drop_one(struct handle *h)
 {
 	loan_end(h);
+	raw_window_off(h);
 	if (h->rma->driver->drop)
 		h->rma->driver->drop(&h->rma->core, handle_window(h));
 	unmake(h->rma, handle_window(h));

@@ -59,11 +59,7 @@ static bool reach_gpu_state(struct rma *rma)
 {
 	struct error error;
 
-	if (rma->stream)
-		return true;
-	if ((rma->gpu_state.size || gpu_map(&rma->gpu_uuid, rma->gpu_state_fd, rma->gpu_state_bytes,
-					    &rma->gpu_state, &error) == 0) &&
-	    gpu_stream_create(&rma->gpu_state, &rma->stream, &error) == 0)
+	if (rma_reach_gpu_state(rma, &error) == 0)
 		return true;
 	log_limited(LOG_WARNING, NULL, "a peer's region will not be mapped: %s", error.message);
 	return false;
@@ -145,12 +141,4 @@ void loan_end(struct handle *h)
 	pthread_mutex_unlock(&lock);
 	free(h->loan);
 	h->loan = NULL;
-}
-
-void loans_close(struct rma *rma)
-{
-	if (rma->stream)
-		gpu_stream_destroy(&rma->gpu_state, rma->stream);
-	if (rma->gpu_state.size)
-		gpu_unmap(&rma->gpu_state);
 }

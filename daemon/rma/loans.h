@@ -27,6 +27,3 @@ void loan_begin(struct handle *h);
 
 /* For any handle. When it returns, the mappings are off. */
 void loan_end(struct handle *handle);
-
-/* After the queue's last handle. */
-void loans_close(struct rma *rma);

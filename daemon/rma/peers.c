@@ -43,6 +43,7 @@ int rma_connect(struct rma *rma, uint32_t peer, const struct rma_contact *theirs
 
 void rma_disconnect(struct rma *rma, uint32_t peer, bool is_polite)
 {
+	raw_revoke_peer(rma, peer);
 	rma->driver->disconnect(&rma->core, peer, is_polite);
 	list_for_each(struct handle, h, &rma->tables->peer_handles[peer], peer_link)
 		rma_drop(h);

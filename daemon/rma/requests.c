@@ -5,6 +5,7 @@
 
 #include "daemon/rma/blob.h"
 #include "daemon/rma/loans.h"
+#include "daemon/rma/raw_report.h"
 
 struct rma_call {
 	struct tenant *tenant;
@@ -22,6 +23,8 @@ struct rma_call {
 	Gpudx__V1__RmaResult result;
 	struct gpudx_blob blob;
 	struct loaned loaned;
+	struct raw_report *set;
+	int area_fd; /* not ours */
 };
 
 static const char *driver_of(const struct rma_call *c)
@@ -220,6 +223,49 @@ static int run_recover(struct rma_call *c, struct error *error)
 	return rma_recover(c->rma, &c->result.peer, error);
 }
 
+static int check_set(struct rma_call *c, struct error *error)
+{
+	if (!raw_is_on(c->rma))
+		return fail(error, EPERM, "this queue has no raw queues");
+	return raw_has_common_set(c->rma) ? 0 : find_connected_peer(c, error);
+}
+
+static int run_get_set(struct rma_call *c, struct error *error)
+{
+	struct raw_set set = raw_set_of(c->rma, c->request->peer);
+
+	c->set = raw_report(&set);
+	if (!c->set)
+		return fail(error, ENOMEM, "the daemon is out of memory");
+	c->result.set = &c->set->message;
+	c->result.set->may_relay = raw_may_relay(c->rma);
+	return 0;
+}
+
+static int run_get_area(struct rma_call *c, struct error *error)
+{
+	struct raw_set set = raw_set_of(c->rma, c->request->peer);
+
+	if (c->request->area - 1 >= set.area_count)
+		return fail(error, ENOENT, "the set has no area %u", c->request->area);
+	c->area_fd = raw_area_fd(&set.areas[c->request->area - 1]);
+	return 0;
+}
+
+static int run_use_set(struct rma_call *c, struct error *error)
+{
+	const Gpudx__V1__RmaCall *r = c->request;
+
+	return raw_use_set(c->rma, r->peer, r->first, r->relayed ? r->why : NULL, error);
+}
+
+static int run_skip_set(struct rma_call *c, struct error *error)
+{
+	(void)error;
+	raw_skip_set(c->rma, c->request->why);
+	return 0;
+}
+
 #define CALL(name) GPUDX__V1__RMA_CALL__KIND__##name
 
 static const struct call_kind {
@@ -237,6 +283,10 @@ static const struct call_kind {
 	[CALL(DROP)] = { find_window, run_drop, true },
 	[CALL(SETTLE)] = { NULL, run_settle, false },
 	[CALL(RECOVER)] = { NULL, run_recover, false },
+	[CALL(GET_SET)] = { check_set, run_get_set, false },
+	[CALL(GET_AREA)] = { check_set, run_get_area, false },
+	[CALL(USE_SET)] = { check_set, run_use_set, false },
+	[CALL(SKIP_SET)] = { check_set, run_skip_set, false },
 };
 
 static int run(struct tenant *t)
@@ -256,15 +306,16 @@ static int run(struct tenant *t)
 static void done(struct tenant *t)
 {
 	autofree struct rma_call *c = t->job.rma_call;
-	autoclose int fd = c->loaned.fd;
+	autofree struct raw_report *set = c->set;
+	autoclose int loaned_fd = c->loaned.fd;
+	int fd = MAX(loaned_fd, c->area_fd);
 
 	c->rma->is_changing = false;
 	rma_charge(c->rma);
-	if (c->region) {
-		rma_note_path(c->rma);
-		c->result.direct = c->rma->queue->task.channel.direct;
-		c->result.why = c->rma->core.why;
-	}
+	rma_note_path(c->rma);
+	c->result.direct = c->rma->queue->task.channel.direct;
+	c->result.doorbell = (char *)doorbell_names[c->rma->doorbell];
+	c->result.why = c->rma->why;
 	if (t->job.reloads != t->daemon->reload_applied && !t->dropped)
 		queue_apply_policy(c->rma->queue);
 	if (t->job.result < 0)
@@ -280,7 +331,8 @@ int rma_request(struct tenant *t, struct queue *q, struct error *error)
 				 .rma = q->rma,
 				 .request = t->request->rma_call,
 				 .result = GPUDX__V1__RMA_RESULT__INIT,
-				 .loaned.fd = -1 };
+				 .loaned.fd = -1,
+				 .area_fd = -1 };
 	int ended = __atomic_load_n(&q->task.ended, __ATOMIC_RELAXED);
 
 	if (!q->rma)
@@ -288,7 +340,7 @@ int rma_request(struct tenant *t, struct queue *q, struct error *error)
 	if ((unsigned)call.request->kind >= ARRAY_SIZE(kinds))
 		return fail(error, EOPNOTSUPP, "gpudxd " GPUDX_VERSION " does not know this call");
 	call.kind = &kinds[call.request->kind];
-	if (ended && !call.kind->even_if_ended)
+	if (ended && !(call.kind->even_if_ended && q->rma->is_open))
 		return fail(error, ended, "the queue has ended: %s", queue_why_ended(q, ended));
 	if (call.kind->check && call.kind->check(&call, error) < 0)
 		return error_result(error);
@@ -298,6 +350,7 @@ int rma_request(struct tenant *t, struct queue *q, struct error *error)
 		return fail(error, ENOMEM, "the daemon is out of memory");
 	*t->job.rma_call = call;
 	q->rma->is_changing = true;
+	q->rma->policy = t->policy;
 	tenant_start_job(t, run, done);
 	return 0;
 }

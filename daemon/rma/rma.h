@@ -10,6 +10,7 @@
 #include "daemon/queue.h"
 #include "daemon/region.h"
 #include "daemon/rma/indices.h"
+#include "daemon/rma/raw.h"
 #include "drivers/rma/rma.h"
 
 #define RMA_HANDLE_BYTES 256 /* that the host_memory quota counts */
@@ -22,6 +23,7 @@ struct handle {
 	struct list exports;
 	struct region *region; /* of an attachment or an export */
 	struct loan *loan;     /* of an export or an import that is mapped */
+	bool is_raw;           /* its raw window is on */
 	uint8_t generation;    /* outlasts the window */
 };
 
@@ -32,6 +34,8 @@ struct rma_tables {
 	struct handle handles[GPUDX_RMA_MAX_HANDLES];
 	struct rma_peer peers[GPUDX_RMA_MAX_PEERS];
 	struct list peer_handles[GPUDX_RMA_MAX_PEERS];
+	struct raw_use sets[GPUDX_RAW_SETS];
+	uint64_t rung[GPUDX_RAW_QUEUES]; /* what the worker last passed on */
 	uint16_t next_handle[GPUDX_RMA_MAX_HANDLES], next_peer[GPUDX_RMA_MAX_PEERS];
 };
 
@@ -53,13 +57,17 @@ struct rma {
 	struct cuda_uuid gpu_uuid;
 	uint64_t gpu_state_bytes;
 	int gpu_state_fd;
-	struct memory gpu_state; /* mapped for the first loan */
+	struct memory gpu_state; /* mapped for raw queues, or the first loan */
 	struct cuda_stream *stream;
+	struct raw raw;
+	struct policy policy; /* the tenant's when the job began, since a reload rewrites that */
 
 	/* The control thread's. */
 	bool is_changing; /* a job may be writing to the peers */
 	uint32_t charged_peers, charged_handles;
 	uint64_t charged_gpu;
+	enum doorbell doorbell;
+	char why[512];
 };
 
 /* admit.c: on the control thread */
@@ -70,7 +78,9 @@ void rma_free(struct rma *rma);
 
 int rma_judge_peer(const struct rma *rma, uint32_t peer, const struct gpudx_address *host,
 		   struct error *error);
-int rma_judge_peers(const struct rma *rma, struct error *error);
+
+/* Its peers, and its raw queues. */
+int rma_judge(const struct rma *rma, struct error *error);
 
 /* Brings the tenant's account up to date, after a job. */
 void rma_charge(struct rma *rma);
@@ -81,7 +91,10 @@ void rma_charge(struct rma *rma);
 int rma_open(struct rma *rma, struct error *error);
 void rma_close(struct rma *rma, bool is_polite);
 
-/* Copies the driver's path to where reports read it. After rma_open(), on the control thread. */
+/* Lets the daemon write the state that kernels use. */
+int rma_reach_gpu_state(struct rma *rma, struct error *error);
+
+/* Copies the path to where reports read it. After rma_open(), on the control thread. */
 void rma_note_path(struct rma *rma);
 
 /* The bytes of the header and the channels. */
@@ -93,6 +106,9 @@ void rma_resume(struct rma *rma);
 
 /* For a queue that has ended: a NIC or a mapping would go on serving its peers. */
 void rma_cut_off(struct rma *rma);
+
+/* At the daemon's exit, once the workers have stopped: a tenant would keep raw queues alive. */
+void rma_leave(struct rma *rma);
 
 /* These two fail with EAGAIN while operations are left. The queue is paused. */
 int rma_settle(struct rma *rma, struct error *error);
@@ -117,6 +133,11 @@ void rma_drop(struct handle *handle);
 
 /* Drops its attachments, and pauses their queues for that. */
 void rma_drop_region(struct region *region);
+
+static inline bool raw_is_on(const struct rma *rma)
+{
+	return rma->core.doorbell == DOORBELL_GPU;
+}
 
 static inline struct handle *rma_handle(const struct rma *rma, const struct rma_window *w)
 {

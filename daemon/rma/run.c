@@ -5,7 +5,7 @@
 
 #include "common/shm.h"
 #include "daemon/rma/faults.h"
-#include "daemon/rma/loans.h"
+#include "daemon/rma/rma.h"
 #include "drivers/rma/stager.h"
 
 #define MOST_SLOTS_A_POLL 4096
@@ -47,12 +47,28 @@ static int make_tables(struct rma *rma, struct error *error)
 	return core->proxy.channels ? 0 : fail(error, ENOMEM, "the daemon is out of memory");
 }
 
+int rma_reach_gpu_state(struct rma *rma, struct error *error)
+{
+	if (!rma->gpu_state.size && gpu_map(&rma->gpu_uuid, rma->gpu_state_fd, rma->gpu_state_bytes,
+					    &rma->gpu_state, error) < 0)
+		return error_result(error);
+	return rma->stream ? 0 : gpu_stream_create(&rma->gpu_state, &rma->stream, error);
+}
+
 void rma_note_path(struct rma *rma)
 {
+	const char *reasons[] = { rma->queue->device->device.handed_over, rma->raw.why.message,
+				  rma->core.why };
 	struct channel *channel = &rma->queue->task.channel;
+	size_t length = 0;
 
 	channel->direct = rma->core.is_direct || rma->core.maps_peers;
 	snprintf(channel->why, sizeof(channel->why), "%s", rma->core.why);
+	rma->doorbell = rma->raw.is_unused ? DOORBELL_CPU : rma->core.doorbell;
+	rma->why[0] = '\0';
+	for (size_t i = 0; i < ARRAY_SIZE(reasons) && length < sizeof(rma->why); i++)
+		length += (size_t)snprintf(rma->why + length, sizeof(rma->why) - length, "%s%s",
+					   length && *reasons[i] ? "; " : "", reasons[i]);
 }
 
 int rma_open(struct rma *rma, struct error *error)
@@ -72,6 +88,8 @@ int rma_open(struct rma *rma, struct error *error)
 		rma->gpu_state_fd = gpu_allocate(&rma->gpu_uuid, &rma->gpu_state_bytes, error);
 		r = MIN(rma->gpu_state_fd, 0);
 	}
+	if (!r && raw_is_on(rma))
+		r = raw_open(rma, error);
 	if (!r)
 		r = stager_create(q->task.silent ? &header->mailbox : NULL, &core->stager, error);
 	if (!r)
@@ -119,10 +137,11 @@ static void publish(struct rma *rma)
 int rma_poll(struct channel *channel)
 {
 	struct rma *rma = channel->state;
+	bool has_rung = raw_is_on(rma) && raw_poll(rma);
 	int r = proxy_poll(&rma->core.proxy, MIN(channel->budget, MOST_SLOTS_A_POLL));
 
 	publish(rma);
-	return r < 0 ? -EPROTO : r ? POLL_BUSY : POLL_IDLE;
+	return r < 0 ? -EPROTO : r || has_rung ? POLL_BUSY : POLL_IDLE;
 }
 
 void rma_pause(struct rma *rma)
@@ -179,30 +198,53 @@ int rma_recover(struct rma *rma, uint32_t *ret_peer, struct error *error)
 	if (!proxy_recover(p))
 		return fail(error, EAGAIN, "completions are waiting to be taken");
 	__atomic_store_n(&rma->fault.code, 0, __ATOMIC_RELAXED);
+	gpudx_sys_store64(&p->header->raw_failure, 0);
 	tell_next_loss(&rma->core);
 	return 0;
 }
 
-void rma_cut_off(struct rma *rma)
-{
-	rma_pause(rma);
-	rma_disconnect_all(rma, false);
-	rma_resume(rma);
-}
-
-void rma_close(struct rma *rma, bool is_polite)
+static void close_device(struct rma *rma, bool is_polite)
 {
 	rma_disconnect_all(rma, is_polite);
 	for (uint32_t i = 0; i < rma->handles.fresh; i++)
 		if (rma->core.windows[i].uses)
 			rma_drop(&rma->tables->handles[i]);
-	if (rma->is_open) {
-		stager_drain(rma->core.stager);
-		stager_unpin(rma->core.stager);
-		rma->driver->close(&rma->core);
-	}
+	if (!rma->is_open)
+		return;
+	raw_revoke_common(rma);
+	stager_drain(rma->core.stager);
+	stager_unpin(rma->core.stager);
+	rma->driver->close(&rma->core);
+	rma->queue->task.channel.fd = -1;
+	rma->is_open = false;
+}
+
+void rma_cut_off(struct rma *rma)
+{
+	rma_pause(rma);
+	if (raw_is_on(rma))
+		close_device(rma, false);
+	else
+		rma_disconnect_all(rma, false);
+	rma_resume(rma);
+}
+
+void rma_leave(struct rma *rma)
+{
+	if (!raw_is_on(rma))
+		return;
+	ring_end(queue_ring(rma->queue), ENETRESET);
+	close_device(rma, false);
+}
+
+void rma_close(struct rma *rma, bool is_polite)
+{
+	close_device(rma, is_polite);
 	stager_destroy(rma->core.stager);
-	loans_close(rma);
+	if (rma->stream)
+		gpu_stream_destroy(&rma->gpu_state, rma->stream);
+	if (rma->gpu_state.size)
+		gpu_unmap(&rma->gpu_state);
 	close_fd(&rma->gpu_state_fd);
 	free(rma->core.proxy.channels);
 	if (rma->tables)

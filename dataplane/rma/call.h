@@ -12,6 +12,12 @@ struct rma_call_args {
 	struct gpudx_rma_request request;
 };
 
+/* Waits for all raw queues, whatever has failed. It sets `unsettled` if that takes too long. */
+struct rma_settle_args {
+	struct gpudx_rma_descriptor q;
+	uint64_t timeout_ns;
+};
+
 #define CALL_THREADS 256
 
 /* A transfer that kernels may make themselves is spread over blocks if it is larger than this. */

@@ -3,6 +3,7 @@
 
 #include "dataplane/kernel.cuh"
 #include "dataplane/rma/call.h"
+#include "dataplane/rma/settle.cuh"
 #include "dataplane/rma/typed.cuh"
 
 namespace

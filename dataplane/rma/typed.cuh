@@ -46,8 +46,13 @@ static_assert(sizeof(errands_args) <= 4096 && sizeof(carry_args) <= 4096,
  */
 GPUDX_KERNEL(rma_errands, errands_args, ERRANDS_A_LAUNCH)
 {
-	const site site = { &args.q, args.how };
 	const errand &e = args.errands[threadIdx.x];
+	gpudx_rma_descriptor q = args.q;
+	const site site = { &q, args.how };
+
+	/* Only the proxy has marks, which let a fragment be waited for without the later ones. */
+	if (e.kind == ERRAND_MARKED)
+		q.flags |= GPUDX_RMA_NEVER_RAW;
 
 #pragma unroll 1
 	for (int waits = 0; waits < 2; waits++) {

@@ -2,11 +2,14 @@
 
 #include <strings.h>
 
+const char *const doorbell_names[] = { "cpu", "gpu", "dpa" };
+
 enum doorbell doorbell_parse(const char *value)
 {
-	if (value && strcasecmp(value, "gpu") == 0)
-		return DOORBELL_GPU;
-	return value && strcasecmp(value, "dpa") == 0 ? DOORBELL_DPA : DOORBELL_CPU;
+	for (unsigned i = 0; value && i < ARRAY_SIZE(doorbell_names); i++)
+		if (strcasecmp(value, doorbell_names[i]) == 0)
+			return i;
+	return DOORBELL_CPU;
 }
 
 int doorbell_check(const char *value, struct error *error)

@@ -12,6 +12,8 @@ enum doorbell {
 	DOORBELL_DPA,
 };
 
+extern const char *const doorbell_names[DOORBELL_DPA + 1];
+
 int doorbell_check(const char *value, struct error *error);
 
 /* DOORBELL_CPU for NULL. */

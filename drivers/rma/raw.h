@@ -71,7 +71,8 @@ struct raw_driver {
 	 */
 	void (*ring)(struct rma_queue *q, uint32_t peer, uint32_t index, uint64_t value);
 
-	/* On the worker: what a completion's error, as a kernel reports it, means for the queue. */
+	/* On the worker: faults the queue for a completion's error, as a kernel reports it. The
+	 * peer is a connected one, or RMA_NO_PEER for a common set. */
 	void (*failed)(struct rma_queue *q, uint32_t peer, uint32_t error);
 };
 

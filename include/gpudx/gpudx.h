@@ -122,7 +122,7 @@ struct gpudx_queue_info {
 	const char *url;      /* numeric, with the port that was picked */
 	const char *driver;   /* "socket" or "file" */
 	const char *data;     /* "staged", or "direct": the device itself reaches `memory` */
-	const char *doorbell; /* "cpu" */
+	const char *doorbell; /* who posts to the device: "cpu", "gpu" or "dpa" */
 	const char *why;      /* why no better path was taken, or "" */
 };
 

@@ -13,7 +13,7 @@ typedef uint64_t gpudx_place;
 enum gpudx_how_flags {
 	/* Return -EAGAIN rather than wait. A put that had begun may be posted again, whole. */
 	GPUDX_NO_WAIT = 1 << 0,
-	/* More follows: the device need not hear of this until an operation without the flag. */
+	/* More follows: this may wait for a flush, or an operation to its peer without the flag. */
 	GPUDX_DEFER = 1 << 1,
 };
 
@@ -34,7 +34,11 @@ struct gpudx_completion {
 	uint32_t reserved;
 };
 
-#define GPUDX_RMA_DESCRIPTOR_VERSION 1
+/* Version 1 posts to EFA only in entries of 64 bytes with 16-bit ids. Define it so to keep to that.
+ */
+#ifndef GPUDX_RMA_DESCRIPTOR_VERSION
+#define GPUDX_RMA_DESCRIPTOR_VERSION 2
+#endif
 
 /* An RMA queue as a kernel sees it. gpudx_rma_get_descriptor() fills it in; pass it by value. */
 struct gpudx_rma_descriptor {

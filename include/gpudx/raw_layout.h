@@ -51,17 +51,45 @@ struct gpudx_raw_geometry {
  */
 struct __attribute__((aligned(128))) gpudx_raw_queue {
 	struct gpudx_raw_geometry geometry;
+	uint32_t is_spent; /* it has failed for good, and the tenant has recovered from that */
 	uint64_t indices[3][16] __attribute__((aligned(128)));
+};
+
+/* Beside GPUDX_RMA_GET, _PUT and _ADD, which an import has as far as the NIC serves them. */
+enum gpudx_raw_uses {
+	GPUDX_RAW_LOCAL = 1 << 3,   /* an attachment */
+	GPUDX_RAW_IN_HOST = 1 << 4, /* one in host memory */
 };
 
 /* What a NIC needs to know of a handle, until `last` is zeroed. A free one is zeros. */
 struct __attribute__((aligned(32))) gpudx_raw_window {
 	uint64_t last;    /* the place of its last byte */
 	uint64_t address; /* of its first byte */
-	uint64_t route;
+	uint64_t route;   /* EFA: a request's; mlx5: the peer's set */
 	uint32_t key;
 	uint16_t peer;
-	uint16_t uses; /* GPUDX_RMA_GET, _PUT and _ADD, as far as the NIC serves them; or local */
+	uint16_t uses;
+};
+
+#define GPUDX_RAW_QUEUES 8192
+
+/* A set is neighbouring queues, of which channel c uses number c modulo the count. 0 is none. */
+#define GPUDX_RAW_SET(first, count) ((uint64_t)(first) << 16 | (count))
+#define GPUDX_RAW_SET_FIRST(set) ((uint32_t)(set) >> 16)
+#define GPUDX_RAW_SET_COUNT(set) ((uint32_t)(set)&0xffff)
+
+/* What a kernel tells the daemon of a failure. A set that is gone has GPUDX_RAW_SETS as index. */
+#define GPUDX_RAW_SETS 16384
+#define GPUDX_RAW_FAILURE(index, error) (((uint64_t)(index) + 1) << 32 | (error))
+
+/* It follows a struct gpudx_rma_state in GPU memory. Only the daemon writes sets and windows. */
+struct gpudx_raw_state {
+	uint64_t set_count;            /* none at or past this is in use */
+	uint64_t sets[GPUDX_RAW_SETS]; /* by peer; EFA has one for all */
+	uint64_t patrol; /* the set:32 | and queue:32 that a signal's watcher looks at next */
+	uint32_t unsettled, zero;               /* the library's */
+	struct gpudx_raw_window windows[65536]; /* by index */
+	struct gpudx_raw_queue queues[GPUDX_RAW_QUEUES];
 };
 
 #endif

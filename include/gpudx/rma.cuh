@@ -88,13 +88,24 @@ __device__ __forceinline__ int finish_mapped(const gpudx_rma_descriptor &q, cons
 	return status;
 }
 
+/* One thread's part on any other queue. */
+__device__ __forceinline__ int post_anywhere(const gpudx_rma_descriptor &q, const gpudx_how &how,
+					     const gpudx_rma_request &r)
+{
+	int status = for_the_proxy;
+
+	if (q.flags & GPUDX_RMA_HAS_RAW)
+		status = raw_post(site_of(q, how), gpudx_rma_channel_of(&q, how.channel), r);
+	return status == for_the_proxy ? post(q, how, r) : status;
+}
+
 template <class Scope>
 __device__ __forceinline__ int perform(const gpudx_rma_descriptor &q, const gpudx_how &how,
 				       gpudx_rma_request r)
 {
 	if (!(q.flags & GPUDX_RMA_MAPS_PEERS))
-		return as_one<Scope>(q, how,
-				     [&] { return r.size || r.signal ? post(q, how, r) : 0; });
+		return as_one<Scope>(
+			q, how, [&] { return r.size || r.signal ? post_anywhere(q, how, r) : 0; });
 	if (r.size && how.channel < q.channel_count)
 		move_mapped<Scope>(q, r);
 	return as_one<Scope>(q, how, [&] { return finish_mapped(q, how, r); });
@@ -149,9 +160,13 @@ template <class Scope>
 __device__ __forceinline__ int flush(const gpudx_rma_descriptor &q, const gpudx_how &how = {})
 {
 	return detail::as_one<Scope>(q, how, [&] {
+		int status = detail::for_the_proxy;
+
 		if (q.flags & GPUDX_RMA_MAPS_PEERS)
 			detail::fence_system();
-		return detail::flush_channel(q, how);
+		if (q.flags & GPUDX_RMA_HAS_RAW)
+			status = detail::raw_flush(detail::site_of(q, how));
+		return status == detail::for_the_proxy ? detail::flush_channel(q, how) : status;
 	});
 }
 
@@ -170,7 +185,11 @@ __device__ __forceinline__ int notify(const gpudx_rma_descriptor &q, uint64_t id
 				      const gpudx_how &how = {})
 {
 	return detail::as_one<Scope>(q, how, [&] {
-		return detail::post(q, how, { GPUDX_OP_NOTIFY, id, 0, 0, 0, 0 });
+		int status = 0;
+
+		if (q.flags & GPUDX_RMA_HAS_RAW)
+			status = detail::raw_drain(detail::site_of(q, how), detail::every_set);
+		return status ? status : detail::post(q, how, { GPUDX_OP_NOTIFY, id, 0, 0, 0, 0 });
 	});
 }
 

@@ -62,8 +62,11 @@ struct gpudx_rma_options {
  * takes gpudx_queue_stop(), _close(), _reopen(), _get_info() and _get_stats(). Closing gives
  * operations a second to finish, and then disconnects. Reopening forgets all peers and places.
  */
-int gpudx_rma_open(struct gpudx_tenant *tenant, const char *url,
-		   const struct gpudx_rma_options *options, struct gpudx_queue **ret);
+#define gpudx_rma_open(...) gpudx_rma_open_for(GPUDX_RMA_DESCRIPTOR_VERSION, __VA_ARGS__)
+
+/* The macro says which kernels the program has, since a NIC's rings are shaped for them at open. */
+int gpudx_rma_open_for(uint32_t descriptor_version, struct gpudx_tenant *tenant, const char *url,
+		       const struct gpudx_rma_options *options, struct gpudx_queue **ret);
 
 /* An address or a key. It holds a secret, so send it, whole, only to the peer that it is for. */
 struct gpudx_blob {
@@ -117,7 +120,7 @@ int gpudx_rma_status(struct gpudx_queue *q);
  */
 int gpudx_rma_recover(struct gpudx_queue *q, uint32_t *ret_peer);
 
-/* For <gpudx/rma.cuh>, as gpudx_queue_descriptor() is. Pass GPUDX_RMA_DESCRIPTOR_VERSION. */
+/* For <gpudx/rma.cuh>. Pass GPUDX_RMA_DESCRIPTOR_VERSION. It makes no CUDA call. */
 int gpudx_rma_get_descriptor(const struct gpudx_queue *q, uint32_t version,
 			     struct gpudx_rma_descriptor *ret);
 

@@ -74,7 +74,9 @@ struct gpudx_rma_header {
 	uint32_t status; /* 0, or the errno value with which the queue ended */
 	uint8_t pad0[248];
 	uint32_t daemon_asleep;
-	uint8_t pad1[124];
+	uint32_t pad1;
+	uint64_t raw_failure; /* the tenant's: 0, or a GPUDX_RAW_FAILURE() */
+	uint8_t pad2[112];
 	struct gpudx_rma_mailbox mailbox;
 };
 
@@ -93,6 +95,12 @@ enum gpudx_rma_descriptor_flags {
 	GPUDX_RMA_HAS_PAYLOADS = 1 << 0, /* small puts travel in their slots */
 	GPUDX_RMA_HAS_MAILBOX = 1 << 1,
 	GPUDX_RMA_MAPS_PEERS = 1 << 2, /* the tenant reaches some imports itself */
+	/* Kernels post to this NIC, and a struct gpudx_raw_state follows the state. */
+	GPUDX_RMA_HAS_MLX5 = 1 << 3,
+	GPUDX_RMA_HAS_EFA = 1 << 4,
+	GPUDX_RMA_HAS_RAW = GPUDX_RMA_HAS_MLX5 | GPUDX_RMA_HAS_EFA,
+	GPUDX_RMA_NEEDS_VERSION_2 = 1 << 5, /* older kernels leave their posting to the proxy */
+	GPUDX_RMA_NEVER_RAW = 1 << 6,       /* and with this, all do */
 };
 
 /* In the low bits of a mapping's address. */

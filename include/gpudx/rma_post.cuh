@@ -38,6 +38,21 @@ __device__ __forceinline__ void store_pair(uint64_t *at, uint64_t first, uint64_
 #endif
 }
 
+__device__ __forceinline__ ulonglong2 load_pair(const uint64_t *at)
+{
+	ulonglong2 pair;
+
+#ifdef __CUDA_ARCH__
+	asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+		     : "=l"(pair.x), "=l"(pair.y)
+		     : "l"(at)
+		     : "memory");
+#else
+	pair = { gpudx_sys_load_acquire64(at), gpudx_sys_load_acquire64(at + 1) };
+#endif
+	return pair;
+}
+
 /* 1 to 8 bytes, as the low ones of a word. */
 __device__ __forceinline__ uint64_t load_bytes(const char *from, uint32_t size)
 {

@@ -2,7 +2,7 @@
 #ifndef GPUDX_RMA_WAIT_CUH
 #define GPUDX_RMA_WAIT_CUH
 
-#include <gpudx/rma_post.cuh>
+#include <gpudx/rma_raw.cuh>
 
 namespace gpudx::detail
 {
@@ -11,21 +11,6 @@ constexpr uint64_t next_ticket = 1ULL << 32;
 
 /* Polls of a signal between looks at the header, which cost a trip over PCIe. */
 constexpr unsigned polls_a_look = 64;
-
-__device__ __forceinline__ ulonglong2 load_pair(const uint64_t *at)
-{
-	ulonglong2 pair;
-
-#ifdef __CUDA_ARCH__
-	asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
-		     : "=l"(pair.x), "=l"(pair.y)
-		     : "l"(at)
-		     : "memory");
-#else
-	pair = { gpudx_sys_load_acquire64(at), gpudx_sys_load_acquire64(at + 1) };
-#endif
-	return pair;
-}
 
 /* Returns whether all of the mail for this ticket has come. */
 __device__ __forceinline__ bool read_mail(const gpudx_rma_mailbox *box, uint32_t ticket,
@@ -141,6 +126,8 @@ __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint6
 		if (polls % polls_a_look == 0 || timeout_ns == 0) {
 			gpudx_sys_load_acquire2x32(&q.header->fault, &fault, &ended);
 			status = gpudx_rma_heed(&q, fault, ended);
+			if (!status && q.flags & GPUDX_RMA_HAS_RAW)
+				status = raw_patrol(site_of(q, {}));
 			if (!status && gpudx_expired(&start, timeout_ns))
 				status = -ETIMEDOUT;
 		}

@@ -6,7 +6,9 @@
 #define GRANULE (2 * MiB)
 #define ALIGNMENT 256
 #define POISON 0xdb
+#define INVALID_VALUE 1
 #define PEER_ACCESS_UNSUPPORTED 217
+#define NOT_PERMITTED 800
 
 static char *reserve(char *at, size_t size)
 {
@@ -127,10 +129,22 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **values, uint6
 int cuMemHostRegister(void *host, size_t size, unsigned flags)
 {
 	ENTER_FALLIBLE;
-	char *alias = reserve(NULL, size);
+	static const void *refused;
+	char *alias;
 
-	REQUIRE(depth && flags == CUDA_REGISTER_PORTABLE_MAPPED);
+	REQUIRE(depth &&
+		(flags & ~(unsigned)CUDA_REGISTER_IO_MEMORY) == CUDA_REGISTER_PORTABLE_MAPPED);
 	REQUIRE(!find_pinned(host));
+	if (flags & CUDA_REGISTER_IO_MEMORY && getenv("GPUDX_MODEL_NO_IO_MEMORY")) {
+		refused = host;
+		return NOT_PERMITTED;
+	}
+	/* A device's registers cannot be pinned as memory either. */
+	if (refused == host) {
+		refused = NULL;
+		return INVALID_VALUE;
+	}
+	alias = reserve(NULL, size);
 	if (mremap(host, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, alias) != alias) {
 		munmap(alias, size);
 		alias = host;
