@@ -223,6 +223,7 @@ struct raw_plan {
 __device__ __forceinline__ raw_plan plan(const raw_site &s, const gpudx_rma_request &r)
 {
 	bool is_value = r.op == GPUDX_OP_PUT_VALUE, is_get = r.op == GPUDX_OP_GET;
+	uint32_t op = is_value ? GPUDX_RAW_WRITE_VALUE : is_get ? GPUDX_RAW_READ : GPUDX_RAW_WRITE;
 	gpudx_raw_window local = {}, remote = {}, word = {};
 	raw_plan p;
 
@@ -237,9 +238,7 @@ __device__ __forceinline__ raw_plan plan(const raw_site &s, const gpudx_rma_requ
 			(is_value || allows(local, r.local, r.size, GPUDX_RAW_LOCAL));
 	bool may_add = allows(word, r.signal, 8, use_add) && r.signal % 8 == 0 && !s.is_efa();
 
-	p.requests[0] = { is_value ? GPUDX_RAW_WRITE_VALUE
-			  : is_get ? GPUDX_RAW_READ
-				   : GPUDX_RAW_WRITE,
+	p.requests[0] = { op,
 			  (uint32_t)r.size,
 			  is_value ? r.local : local.address + GPUDX_PLACE_OFFSET(r.local),
 			  remote.address + GPUDX_PLACE_OFFSET(r.remote),
