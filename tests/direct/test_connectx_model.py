@@ -38,8 +38,9 @@ def test_libmlx5_writes_reads_and_adds(run, traits, tmp_path):
     assert not list(tmp_path.iterdir()), "its sysfs is left behind"
 
 
-def test_the_kernel_has_addresses_dma_bufs_and_pages_to_share(run):
-    assert output_of(run("host")) == ""
+@pytest.mark.parametrize("trait", ["", "peermem"])
+def test_the_kernel_has_addresses_events_dma_bufs_and_pages_to_share(run, trait):
+    assert output_of(run(f"host {trait}", trait)) == ""
 
 
 @pytest.mark.parametrize("words", ["traffic", "host", "devx mode-1 dma-buf"])
@@ -106,7 +107,7 @@ def test_devx_queues_work(run, words, traits):
     [("opcode", 0x2), ("short-messages", 0x1), ("revoked", 0x5), ("no-mac", 0x15)],
 )
 def test_devx_queues_fail(run, words, syndrome):
-    assert output_of(run(f"devx {words}")).startswith(f"syndrome {syndrome:#x} at ")
+    assert output_of(run(f"devx {words}", HASTE=1)).startswith(f"syndrome {syndrome:#x} at ")
 
 
 def test_a_collapsed_queue_keeps_only_the_last_flush(run):
@@ -121,7 +122,7 @@ def test_a_forgiven_fault_is_an_error(run):
     ("words", "sentence"),
     [
         ("fault other-psn", "sends PSN 0xffff00, but its peer expects 0xffff01"),
-        ("fault unready", "rung before it was ready to send"),
+        ("devx unready", "rung before it was ready to send"),
         ("fault small-cq", "is overrun: 2 entries were made"),
         ("fault early-cq", "is destroyed while a queue uses it"),
         ("fault early-pd", "a protection domain is destroyed while it is in use"),
@@ -134,7 +135,11 @@ def test_a_forgiven_fault_is_an_error(run):
         ("devx other-register mode-1", "at 0x800, but with send_dbr_mode 1"),
         ("devx from-inside mode-1", "from inside the NIC, but with send_dbr_mode 1"),
         ("devx wide", "more than 16 bits"),
+        ("devx backwards", "has gone backwards"),
+        pytest.param("devx late-record never", "its record stays at 0", marks=pytest.mark.soak),
         ("devx index", "has another index"),
+        ("devx number", "names another QP"),
+        ("devx empty", "is empty, or longer than what was rung"),
         ("devx opmod", "reserved bits set in its control segment"),
         ("devx reserved", "reserved bits set in its remote segment"),
         ("devx silent", "is overrun: 9 blocks are rung"),

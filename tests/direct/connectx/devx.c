@@ -138,7 +138,8 @@ static void connect_qp(void)
 
 	begin(0x504);
 	set(PATH + 0x40, 5, 1);
-	modify();
+	if (!with("unready"))
+		modify();
 }
 
 /* The requests take turns: a NOP, a DUMP, and a write of the first word over the second. */
@@ -150,8 +151,9 @@ static uint8_t write_request(bool is_signalled)
 	unsigned turn = next % 3;
 
 	mlx5dv_set_ctrl_seg(control, next + with("index"), with("opcode") ? 0x77 : opcodes[turn],
-			    with("opmod"), qpn, is_signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0,
-			    turn + 1, 0, 0);
+			    with("opmod"), qpn + with("number"),
+			    is_signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0,
+			    with("empty") ? 0 : turn + 1, 0, 0);
 	*remote = (struct mlx5_wqe_raddr_seg){ htobe64((uintptr_t)end.bytes + 8),
 					       htobe32(end.mr->rkey), with("reserved") };
 	if (turn)
@@ -163,7 +165,9 @@ static uint8_t write_request(bool is_signalled)
 
 static void write_record(void)
 {
-	*(volatile uint32_t *)(queues + QP_RECORD_AT + 4) = htobe32(next + (with("wide") << 16));
+	uint32_t value = with("backwards") ? UINT16_MAX : next + (with("wide") << 16);
+
+	*(volatile uint32_t *)(queues + QP_RECORD_AT + 4) = htobe32(value);
 }
 
 static void ring(void)
@@ -193,7 +197,9 @@ static bool run_round(unsigned round)
 		opcode = write_request(i == 2 && !with("silent"));
 	if (with("late-record")) {
 		ring();
-		CHECK(connectx_step() == 0);
+		do
+			CHECK(connectx_step() == 0);
+		while (with("never") && usleep(10000) == 0);
 		write_record();
 	} else {
 		write_record();

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "tests/direct/connectx/cases.h"
+#include "tests/models/uverbs/uverbs.h"
 
 #define DEPTH 16
 
@@ -62,8 +63,6 @@ static void connect_to(const struct side *side, const struct side *peer, bool is
 			    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
 				    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
 				    IBV_QP_MIN_RNR_TIMER) == 0);
-	if (with("unready"))
-		return;
 	a.qp_state = IBV_QPS_RTS;
 	CHECK(ibv_modify_qp(side->qp, &a,
 			    IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
@@ -238,6 +237,19 @@ void verbs_fault(void)
 	      (!memchr(far.end.bytes, 1, WINDOW) && !memchr(near.end.bytes, 0, WINDOW)));
 }
 
+static void check_port(struct ibv_context *context, bool is_up)
+{
+	struct ibv_async_event event;
+	struct ibv_port_attr port;
+
+	uverbs_set_port(0, is_up);
+	CHECK(ibv_get_async_event(context, &event) == 0 && event.element.port_num == 1);
+	CHECK(event.event_type == (is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR));
+	ibv_ack_async_event(&event);
+	CHECK(ibv_query_port(context, 1, &port) == 0);
+	CHECK(port.state == (is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN));
+}
+
 /* The kernel's side: addresses, dma-bufs, memory that no NIC reaches, and pages for a tenant. */
 void verbs_host(void)
 {
@@ -256,6 +268,9 @@ void verbs_host(void)
 	      memcmp(gids[3].gid.raw + 10, "\xff\xff\xc0\x00\x02\x01", 6) == 0);
 	CHECK(ibv_query_gid_ex(context, 1, 4, gids, 0) == ENODATA);
 
+	check_port(context, false);
+	check_port(context, true);
+
 	CHECK(mprotect(page, 4096, PROT_NONE) == 0);
 	CHECK(!ibv_reg_mr(near.end.pd, page, 4096, 0) && errno == EFAULT);
 	CHECK(!ibv_reg_mr(near.end.pd, near.end.bytes, 8, IBV_ACCESS_REMOTE_WRITE) &&
@@ -263,7 +278,12 @@ void verbs_host(void)
 
 	CHECK(ftruncate(fd, 2 * WINDOW) == 0);
 	CHECK(!ibv_reg_dmabuf_mr(near.end.pd, WINDOW, WINDOW + 1, 0, fd, 0) && errno == EINVAL);
-	mr = ibv_reg_dmabuf_mr(near.end.pd, WINDOW + 16, 100, 0x70010, fd, CONNECTX_ANY_ACCESS);
+	page = mmap(NULL, WINDOW, PROT_NONE, MAP_SHARED, fd, WINDOW);
+	if (with("peermem"))
+		mr = ibv_reg_mr_iova2(near.end.pd, page + 16, 100, 0x70010, CONNECTX_ANY_ACCESS);
+	else
+		mr = ibv_reg_dmabuf_mr(near.end.pd, WINDOW + 16, 100, 0x70010, fd,
+				       CONNECTX_ANY_ACCESS);
 	CHECK(mr);
 	connect_to(&near, &near, false);
 	memcpy(near.end.bytes, "hello", sizeof(text));

@@ -7,6 +7,10 @@
 #include "tests/models/uverbs/kernel.h"
 
 #define GID_TABLE 8
+#define EVENT_PORT_ACTIVE 9
+#define EVENT_PORT_ERROR 10
+
+static bool is_taken_down[UVERBS_DEVICES];
 
 static enum uverbs_link link_layer(void)
 {
@@ -84,6 +88,16 @@ void uverbs_event(const struct uverbs_context *context, uint32_t type, uint64_t 
 	send(context->event_fd, &event, sizeof(event), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+void uverbs_set_port(unsigned device, bool is_up)
+{
+	uverbs_lock();
+	is_taken_down[device] = !is_up;
+	for (const struct uverbs_context *c = context_after(NULL); c; c = context_after(c))
+		if (c->device == device)
+			uverbs_event(c, is_up ? EVENT_PORT_ACTIVE : EVENT_PORT_ERROR, 1);
+	uverbs_unlock();
+}
+
 static int query_device(struct uverbs_call *call)
 {
 	struct ib_uverbs_ex_query_device_resp *out = call->out;
@@ -114,7 +128,7 @@ static int query_device(struct uverbs_call *call)
 static int query_port(struct uverbs_call *call)
 {
 	enum uverbs_link link = link_layer();
-	bool is_down = uverbs_has("port-down");
+	bool is_down = is_taken_down[call->context->device] || uverbs_has("port-down");
 	struct ib_uverbs_query_port_resp port = {
 		.max_msg_sz = 1 << 30,
 		.gid_tbl_len = link == UVERBS_LINK_OTHER ? 1 : GID_TABLE,

@@ -9,6 +9,9 @@
 /* Makes the tree that SYSFS_PATH names, once. */
 void sysfs_make(void);
 
+/* Starts from NULL, and ends with it. */
+struct uverbs_context *context_after(const struct uverbs_context *previous);
+
 int command_run(struct uverbs_context *context, struct ib_uverbs_ioctl_hdr *ioctl);
 void objects_close(struct uverbs_context *context);
 

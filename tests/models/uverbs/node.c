@@ -94,6 +94,14 @@ static struct uverbs_context *context_of(int fd)
 	return fd >= 0 && fd < MOST_FDS && contexts[fd] && opener == getpid() ? contexts[fd] : NULL;
 }
 
+struct uverbs_context *context_after(const struct uverbs_context *previous)
+{
+	for (int fd = previous ? previous->fd + 1 : 0; fd < MOST_FDS; fd++)
+		if (contexts[fd])
+			return contexts[fd];
+	return NULL;
+}
+
 static int open_device(unsigned device)
 {
 	struct uverbs_context *context;

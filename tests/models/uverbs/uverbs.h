@@ -108,6 +108,9 @@ extern const struct uverbs_nic {
 	const struct uverbs_handler *handlers;
 } uverbs_nic;
 
+/* For a test in the same process: takes a port down or up, which each of its contexts is told. */
+__attribute__((visibility("default"))) void uverbs_set_port(unsigned device, bool is_up);
+
 bool uverbs_has(const char *trait);
 __attribute__((noreturn, format(printf, 1, 2))) void uverbs_abort(const char *format, ...);
 
