@@ -212,13 +212,23 @@ double ring_fill(const struct ring *ring)
 	return MIN(MAX(by_slots, by_bytes), 1);
 }
 
+/* Whether the eight slots from a position, which is a multiple of that, have been given back. */
+static bool are_eight_done(const struct ring *ring, uint64_t position)
+{
+	const uint8_t *marks = &ring->shared.done[ring_slot(ring, position)];
+
+	return __atomic_load_n((const uint64_t *)marks, __ATOMIC_ACQUIRE) ==
+	       ring_lap(ring, position) * UINT64_C(0x0101010101010101);
+}
+
 int ring_rx_reclaim(struct ring *ring)
 {
 	uint64_t head = ring->head;
 	uint8_t behind = 0;
 
 	while (head < ring->tail && (behind = laps_behind(ring, head)) == 0)
-		head++;
+		for (head++; head % 8 == 0 && ring->tail - head >= 8 && are_eight_done(ring, head);)
+			head += 8;
 	if (behind > 1)
 		return -EPROTO;
 	gpudx_dev_store64(&ring->head, head);

@@ -71,6 +71,44 @@ static inline void lender_drop(struct lender *l, uint32_t buffer, enum drop_caus
 	lender_put_back(l, buffer);
 }
 
+/* What adding to the batch needs, as a local that a tight loop keeps in registers. */
+struct lender_run {
+	uint32_t first, stride, room, slot_bits;
+	uint64_t position, *word;
+	uint32_t *lent;
+	struct gpudx_ring_meta *meta;
+};
+
+static inline struct lender_run lender_begin_run(struct lender *l)
+{
+	return (struct lender_run){ l->first,
+				    l->stride,
+				    l->room,
+				    l->ring->geometry.slot_bits,
+				    l->ring->tail + l->batch_count,
+				    l->batch + l->batch_count,
+				    l->lent,
+				    l->ring->shared.meta };
+}
+
+/* The payload must fit the buffer's `room`. */
+static inline struct gpudx_ring_meta *lender_run_add(struct lender_run *run, uint32_t buffer,
+						     uint32_t at, uint32_t size)
+{
+	uint32_t seq = (uint32_t)run->position++, slot = gpudx_ring_slot(run->slot_bits, seq);
+
+	run->lent[slot] = buffer;
+	*run->word++ = gpudx_word(gpudx_ring_lap(run->slot_bits, seq), size,
+				  run->first + buffer * run->stride + at);
+	return &run->meta[slot];
+}
+
+static inline void lender_end_run(struct lender *l, const struct lender_run *run, uint64_t bytes)
+{
+	l->batch_count = (uint32_t)(run->word - l->batch);
+	l->batch_bytes += bytes;
+}
+
 /*
  * Adds to the batch a buffer whose payload starts `at` bytes in, and returns where to write its
  * meta. One that overruns is dropped, with NULL.
@@ -78,19 +116,16 @@ static inline void lender_drop(struct lender *l, uint32_t buffer, enum drop_caus
 static inline struct gpudx_ring_meta *lender_add(struct lender *l, uint32_t buffer, uint32_t at,
 						 uint32_t size)
 {
-	const struct ring *ring = l->ring;
-	uint64_t position = ring->tail + l->batch_count;
-	uint32_t slot = ring_slot(ring, position);
+	struct lender_run run = lender_begin_run(l);
+	struct gpudx_ring_meta *meta;
 
 	if ((uint64_t)at + size > l->room) {
 		lender_drop(l, buffer, DROP_TOO_LARGE);
 		return NULL;
 	}
-	l->lent[slot] = buffer;
-	l->batch_bytes += size;
-	l->batch[l->batch_count++] =
-		gpudx_word(ring_lap(ring, position), size, lender_offset(l, buffer) + at);
-	return &ring->shared.meta[slot];
+	meta = lender_run_add(&run, buffer, at, size);
+	lender_end_run(l, &run, size);
+	return meta;
 }
 
 static inline void lender_fill(struct lender *l, uint32_t buffer, uint32_t at, uint32_t size,

@@ -43,7 +43,12 @@ static uint16_t card_receive(void *queue, struct rte_mbuf **mbufs, uint16_t most
 		count /= 2;
 	if (!count)
 		return 0;
+	for (unsigned i = 0; i < count; i++)
+		__builtin_prefetch(mbufs[i]);
 	for (unsigned i = 0; i < count; i++) {
+		if (mbufs[i]->packet_type == PLAIN_UDP)
+			continue;
+		mbufs[i]->pkt_len = 0;
 		mbufs[i]->data_off = RTE_PKTMBUF_HEADROOM;
 		mbufs[i]->packet_type = PLAIN_UDP;
 		mbufs[i]->ol_flags = (mbufs[i]->ol_flags & RTE_MBUF_F_EXTERNAL) |

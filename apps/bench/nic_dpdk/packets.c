@@ -73,14 +73,17 @@ void feed_make(struct feed *feed, uint32_t next, const struct rte_ether_hdr *eth
 	for (unsigned i = 0; i < count; i++) {
 		const uint8_t *frame = rte_pktmbuf_mtod(mbufs[i], uint8_t *);
 
-		__builtin_prefetch(frame, 1);
-		__builtin_prefetch(frame + sizeof(headers) + SMALL_BYTES - 1, 1);
+		__builtin_prefetch(frame + sizeof(headers), 1);
 	}
 	for (unsigned i = 0; i < count; i++) {
-		uint8_t *frame = rte_pktmbuf_mtod(mbufs[i], uint8_t *);
+		struct rte_mbuf *m = mbufs[i];
+		uint8_t *frame = rte_pktmbuf_mtod(m, uint8_t *);
 
-		mbufs[i]->pkt_len = mbufs[i]->data_len = size;
-		memcpy(frame, &headers, sizeof(headers));
+		/* A buffer that comes back untouched still has its headers. */
+		if (m->pkt_len != size) {
+			m->pkt_len = m->data_len = size;
+			memcpy(frame, &headers, sizeof(headers));
+		}
 		if (is_large)
 			write_large(frame + sizeof(headers), next + i);
 		else

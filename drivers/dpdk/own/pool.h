@@ -48,6 +48,16 @@ static inline void pool_push(const struct pool *p, struct rte_mbuf *m)
 	p->stack->mbufs[p->stack->count++] = m;
 }
 
+static inline void pool_push_all(const struct pool *p, const uint32_t *indices, uint32_t count)
+{
+	const struct pool copy = *p;
+	void **top = p->stack->mbufs + p->stack->count;
+
+	for (uint32_t i = 0; i < count; i++)
+		top[i] = pool_mbuf(&copy, indices[i]);
+	p->stack->count += count;
+}
+
 static inline struct rte_mbuf *pool_pop(const struct pool *p)
 {
 	return p->stack->mbufs[--p->stack->count];

@@ -11,15 +11,10 @@
 #include "drivers/dpdk/eal.h"
 #include "drivers/net/datagram.h"
 
-#define LOOK_AHEAD 8U
-#define PLAIN_COPY 80U /* holds DATAGRAM_MAX_HEADERS */
-#define FULL_COPY 128U /* and this, any IPv4 options */
+#define FULL_COPY 128U /* holds headers with any IPv4 options */
+#define VERDICTS (RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK)
+#define MAX_MISSES 4U
 #define ARP_TYPE 0x0806
-
-struct parsed {
-	struct datagram d;
-	enum drop_cause cause;
-};
 
 static bool wants(const struct own_rx *rx, const struct datagram *d)
 {
@@ -108,6 +103,20 @@ static enum drop_cause judge_checksum(const struct own_rx *rx, const struct rte_
 	return DROP_BAD_CHECKSUM;
 }
 
+static inline uint64_t time_of(const struct own_rx *rx, const struct rte_mbuf *m, uint64_t now_ns)
+{
+	uint64_t ticks = *RTE_MBUF_DYNFIELD(m, rx->stamp_offset, const uint64_t *);
+
+	return MIN(now_ns, nic_clock_to_time(&rx->clock, ticks));
+}
+
+static inline void free_header(struct own_rx *rx, struct rte_mbuf *m)
+{
+	m->next = NULL;
+	m->nb_segs = 1;
+	pool_push(&rx->headers, m);
+}
+
 /* The meta goes straight to its slot: a copy from the stack would wait for the stores to that. */
 static inline void fill(struct own_rx *rx, const struct rte_mbuf *head, const struct rte_mbuf *body,
 			uint32_t at, const struct datagram *d, uint64_t time_ns)
@@ -117,13 +126,8 @@ static inline void fill(struct own_rx *rx, const struct rte_mbuf *head, const st
 
 	if (unlikely(!meta))
 		return;
-	if (head->ol_flags & rx->stamp_flag) {
-		uint64_t ticks = *RTE_MBUF_DYNFIELD(head, rx->stamp_offset, const uint64_t *);
-
-		time_ns = MIN(time_ns, nic_clock_to_time(&rx->clock, ticks));
-	}
 	meta->peer = d->from;
-	meta->time_ns = time_ns;
+	meta->time_ns = head->ol_flags & rx->stamp_flag ? time_of(rx, head, time_ns) : time_ns;
 	if (unlikely(d->from.ip[0] == 0xfe && (d->from.ip[1] & 0xc0) == 0x80))
 		meta->peer.scope = rx->iface;
 }
@@ -133,41 +137,73 @@ static bool is_full(const struct own_rx *rx, const struct ring *ring)
 	return ring->tail + rx->lender.batch_count - ring->head >= rx->capacity;
 }
 
-/*
- * A burst's headers are all copied, then all parsed, then all judged. A step that read at once what
- * the last had written would wait for those stores, since it reads other widths.
- */
-static void parse_whole(const struct rte_mempool *ours, struct rte_mbuf *const *mbufs,
-			uint32_t count, struct parsed *ret)
+/* Later frames can follow an accepted one, unless each needs its checksum summed. */
+static void set_precedent(struct own_rx *rx, const struct rte_mbuf *m, const uint8_t *headers,
+			  const struct datagram *d)
 {
-	uint8_t copies[RX_BURST][PLAIN_COPY];
+	uint64_t flags = m->ol_flags;
+	bool is_verified = (flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_GOOD;
 
-	/* Every buffer is longer than the copy, and the parser is told where the frame ends. */
-	for (uint32_t i = 0; i < count; i++)
-		if (mbufs[i]->pool == ours)
-			memcpy(copies[i], rte_pktmbuf_mtod(mbufs[i], const void *), PLAIN_COPY);
-	rte_compiler_barrier();
-	for (uint32_t i = 0; i < count; i++)
-		if (mbufs[i]->pool == ours)
-			ret[i].cause =
-				datagram_parse(copies[i], MIN(mbufs[i]->data_len, PLAIN_COPY),
-					       mbufs[i]->pkt_len, &ret[i].d);
+	if (!rx->wants_precedent || d->offset > PRECEDENT_BYTES || (d->checksum && !is_verified) ||
+	    d->from.ip[0] == 0xfe)
+		return;
+	rx->wants_precedent = false;
+	precedent_set(&rx->usual.headers, headers, d,
+		      (flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_GOOD,
+		      is_verified);
+	rx->usual.flags = flags & (VERDICTS | rx->stamp_flag);
+	rx->usual.pool = m->pool;
+	rx->usual.size = m->pkt_len;
+	rx->usual.first_size = m->data_len;
 }
 
-static void take_whole(struct channel *channel, struct rte_mbuf *m, struct parsed *parsed,
-		       uint64_t now_ns)
+/*
+ * Takes frames for as long as they are like the precedent, and returns how many. All that it needs
+ * is in locals, since a store to the ring could alias anything else.
+ */
+static uint32_t take_usual(struct own_rx *rx, struct rte_mbuf *const *mbufs, uint32_t count,
+			   uint64_t now_ns)
+{
+	const struct usual usual = rx->usual;
+	const struct pool payloads = rx->payloads;
+	const uint64_t flag_mask = VERDICTS | rx->stamp_flag;
+	const uint32_t size = usual.headers.d.size, at = rx->split ? 0 : usual.headers.d.offset;
+	const bool is_split = rx->split, is_stamped = usual.flags & rx->stamp_flag;
+	struct lender_run run = lender_begin_run(&rx->lender);
+	uint32_t i;
+
+	count = (uint32_t)MIN(count, rx->capacity - (run.position - rx->lender.ring->head));
+	for (i = 0; i < count; i++) {
+		struct rte_mbuf *m = mbufs[i], *body = is_split ? m->next : m;
+		struct gpudx_ring_meta *meta;
+
+		if (m->pool != usual.pool || (m->ol_flags & flag_mask) != usual.flags ||
+		    m->pkt_len != usual.size || m->data_len != usual.first_size ||
+		    m->nb_segs != 1 + is_split || body->pool != payloads.mempool ||
+		    body->data_off + at + size > run.room ||
+		    !precedent_covers(&usual.headers, rte_pktmbuf_mtod(m, const uint8_t *)))
+			break;
+		meta = lender_run_add(&run, pool_index(&payloads, body), body->data_off + at, size);
+		meta->peer = usual.headers.d.from;
+		meta->time_ns = is_stamped ? time_of(rx, m, now_ns) : now_ns;
+		if (is_split)
+			free_header(rx, m);
+	}
+	lender_end_run(&rx->lender, &run, (uint64_t)i * size);
+	return i;
+}
+
+static void take_whole(struct channel *channel, struct rte_mbuf *m, uint64_t now_ns)
 {
 	struct own_rx *rx = channel->state;
-	const uint8_t *frame = rte_pktmbuf_mtod(m, const uint8_t *);
+	struct datagram parsed, *d = &parsed;
 	uint8_t copy[FULL_COPY];
-	enum drop_cause cause = parsed->cause;
-	struct datagram *d = &parsed->d;
+	enum drop_cause cause;
 
-	if (unlikely(cause != DROP_NONE)) {
-		memcpy(copy, frame, FULL_COPY);
-		rte_compiler_barrier();
-		cause = datagram_parse_any(copy, MIN(m->data_len, FULL_COPY), m->pkt_len, d);
-	}
+	/* Every buffer is longer than the copy, and the parser is told where the frame ends. */
+	memcpy(copy, rte_pktmbuf_mtod(m, const uint8_t *), FULL_COPY);
+	rte_compiler_barrier();
+	cause = datagram_parse(copy, MIN(m->data_len, FULL_COPY), m->pkt_len, d);
 	if (unlikely(!wants(rx, d))) {
 		cause = pass_on(channel, m);
 	} else if (cause == DROP_NONE) {
@@ -178,6 +214,7 @@ static void take_whole(struct channel *channel, struct rte_mbuf *m, struct parse
 		else
 			cause = judge_checksum(rx, m, d);
 		if (likely(cause == DROP_NONE)) {
+			set_precedent(rx, m, copy, d);
 			fill(rx, m, m, m->data_off + d->offset, d, now_ns);
 			return;
 		}
@@ -220,10 +257,9 @@ static void take_split(struct channel *channel, struct rte_mbuf *m, uint64_t now
 		return;
 	}
 	body = m->nb_segs == 2 ? m->next : pool_pop(&rx->payloads);
+	set_precedent(rx, m, rte_pktmbuf_mtod(m, const uint8_t *), &d);
 	fill(rx, m, body, m->nb_segs == 2 ? body->data_off : 0, &d, now_ns);
-	m->next = NULL;
-	m->nb_segs = 1;
-	pool_push(&rx->headers, m);
+	free_header(rx, m);
 }
 
 /* A virtual port may hand over mbufs that it was given, rather than fill ours. */
@@ -241,20 +277,18 @@ static int receive(struct channel *channel)
 	struct lender *l = &rx->lender;
 	struct rte_mbuf *mbufs[RX_BURST];
 	uint16_t count = rte_eth_rx_burst(rx->owner.port->id, rx->owner.queue, mbufs, RX_BURST);
-	struct parsed parsed[RX_BURST];
 	uint64_t now_ns;
 
 	if (!count)
 		return POLL_BLOCKED;
-	for (uint32_t i = 0; i < MIN(count, LOOK_AHEAD); i++)
+	for (uint32_t i = 0; i < count; i++)
 		__builtin_prefetch(rte_pktmbuf_mtod(mbufs[i], void *));
 	/* The reserve carries the NIC through one burst, so an idle poll need not look. */
 	if (lender_reclaim(l) < 0) {
 		rte_pktmbuf_free_bulk(mbufs, count);
 		return -EPROTO;
 	}
-	for (uint32_t i = 0; i < l->free_count; i++)
-		pool_push(&rx->payloads, pool_mbuf(&rx->payloads, l->free[i]));
+	pool_push_all(&rx->payloads, l->free, l->free_count);
 	l->free_count = 0;
 	now_ns = ring_clock();
 	if (rx->stamp_flag)
@@ -263,23 +297,20 @@ static int receive(struct channel *channel)
 	for (uint32_t i = 0; i < count; i += 2)
 		prefetch_to_write(&channel->ring.shared.meta[ring_slot(&channel->ring,
 								       channel->ring.tail + i)]);
-	if (!rx->split)
-		parse_whole(rx->payloads.mempool, mbufs, count, parsed);
 
-	for (uint32_t i = 0; i < count; i++) {
-		if (i + LOOK_AHEAD < count) {
-			const uint8_t *ahead = rte_pktmbuf_mtod(mbufs[i + LOOK_AHEAD], uint8_t *);
-
-			__builtin_prefetch(ahead);
-			__builtin_prefetch(ahead + 64);
-		}
+	/* Mixed traffic pays for one precedent and a few failed looks in each burst. */
+	rx->wants_precedent = true;
+	for (uint32_t i = 0, misses = 0; i < count; i++) {
+		if (misses++ < MAX_MISSES &&
+		    (i += take_usual(rx, mbufs + i, count - i, now_ns)) == count)
+			break;
 		if (unlikely(!is_ours(rx, mbufs[i]))) {
 			counter_add(&channel->ring.counters.drops[DROP_STRAY], 1);
 			rte_pktmbuf_free(mbufs[i]);
 		} else if (rx->split) {
 			take_split(channel, mbufs[i], now_ns);
 		} else {
-			take_whole(channel, mbufs[i], &parsed[i], now_ns);
+			take_whole(channel, mbufs[i], now_ns);
 		}
 	}
 	return lender_publish(l) < 0 ? -EIO : POLL_BUSY;

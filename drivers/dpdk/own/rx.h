@@ -6,8 +6,17 @@
 #include "drivers/dpdk/own/own.h"
 #include "drivers/dpdk/own/pool.h"
 #include "drivers/net/lender.h"
+#include "drivers/net/precedent.h"
 
 #define RX_BURST 64U
+
+/* An accepted frame, and its mbuf. All zeros match nothing. */
+struct usual {
+	struct precedent headers;
+	const struct rte_mempool *pool;
+	uint64_t flags;
+	uint32_t size, first_size;
+};
 
 struct own_rx {
 	struct nic_channel base;
@@ -33,6 +42,8 @@ struct own_rx {
 	int stamp_offset;
 	struct nic_clock clock;
 	struct lender lender;
+	struct usual usual;
+	bool wants_precedent;
 };
 
 static inline struct own_rx *own_rx_of(struct owner *o)
