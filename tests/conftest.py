@@ -125,17 +125,19 @@ def cuda_model(prefix):
 
 
 @pytest.fixture(scope="session")
-def rdma65():
+def rdma65(prefix):
     """rdma65(env) is `env` with rdma-core 65 first on the library path, instead of the system's."""
-    usual = Path(__file__).resolve().parents[1] / "build/conda/rdma-core"
-    folder = Path(os.environ.get("GPUDX_RDMA_CORE", usual)) / "lib"
+    bundled = prefix / "libexec/gpudx-tests/rdma-core"
+    usual = bundled if bundled.exists() else Path(__file__).parents[1] / "build/conda/rdma-core"
+    folder = Path(os.environ.get("GPUDX_RDMA_CORE", usual)).resolve() / "lib"
     if not (folder / "libefa.so.1").exists():
         pytest.skip("no rdma-core 65: `scripts/test direct` gets it where micromamba is installed")
 
     def add_to(env=None):
         rest = {**os.environ, **(env or {})}.get("LD_LIBRARY_PATH")
         path = os.pathsep.join(filter(None, [str(folder), rest]))
-        return {**(env or {}), "LD_LIBRARY_PATH": path}
+        # A copy that was moved cannot find its list of providers.
+        return {**(env or {}), "LD_LIBRARY_PATH": path, "RDMAV_DRIVERS": "efa:mlx5"}
 
     return add_to
 

@@ -170,7 +170,7 @@ static void run_burst(struct oracle *o, unsigned count)
 
 	for (unsigned i = 0; i < count; i++)
 		compare_entry(o, o->count + i, requests[i], ids[i]);
-	/* libefa rings the low half of the count, and the device looks at no more. */
+	/* libefa rings only the low half of the count. */
 	assert_int_equal(*(uint32_t *)o->ours.geometry.doorbell & 0xffff,
 			 *(uint32_t *)o->theirs.doorbell);
 

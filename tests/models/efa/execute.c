@@ -22,6 +22,7 @@ static char *reach(const struct efa_model_pd *pd, struct buffer buffer, unsigned
 	return region->memory + offset;
 }
 
+/* NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): RDMA always has its one piece. */
 /* An aligned word lands whole. Nothing else is promised, so the end of a long write goes first. */
 static void move(char *to, const char *from, size_t size)
 {
@@ -37,6 +38,7 @@ static void move(char *to, const char *from, size_t size)
 	memmove(to + head, from + head, size - head);
 	memmove(to, from, head);
 }
+/* NOLINTEND(clang-analyzer-core.NonNullParamChecker) */
 
 struct piece {
 	char *bytes;
@@ -232,12 +234,10 @@ static uint8_t attempt(struct efa_model_qp *qp, struct request *request, uint64_
 		return EFA_MODEL_BAD_RKEY;
 	if (request->has_immediate)
 		return arrive(qp, target, request, &local, remote, now_ns);
-	/* NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): RDMA has one piece. */
 	if (is_read)
 		move(local.at[0].bytes, remote, request->size);
 	else
 		move(remote, local.at[0].bytes, request->size);
-	/* NOLINTEND(clang-analyzer-core.NonNullParamChecker) */
 	return EFA_MODEL_OK;
 }
 
