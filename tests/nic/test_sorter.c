@@ -3,6 +3,7 @@
 
 #include "drivers/net/datagram.h"
 #include "drivers/net/envelope.h"
+#include "drivers/net/precedent.h"
 #include "drivers/net/sorter.h"
 #include "tests/harness/check.h"
 #include "tests/harness/pattern.h"
@@ -217,12 +218,38 @@ TEST(a_burst_is_judged_as_its_frames_are_one_by_one)
 	stop(single);
 }
 
+/* Offsets are those of RFC 791 and 768, behind an Ethernet header. */
+static void a_precedent_covers_only_frames_that_parse_alike(void **state)
+{
+	struct rig r = { .channel.local = address_of("10.0.0.1", 9) };
+	struct nic_frame frame = frame_for(&r, 0, 0, 100);
+	struct precedent precedent;
+	struct datagram d;
+
+	(void)state;
+	assert_int_equal(datagram_parse(frame.data, frame.size, frame.size, &d), DROP_NONE);
+	for (int verdicts = 0; verdicts < 4; verdicts++) {
+		bool ip = verdicts & 1, udp = verdicts & 2;
+
+		precedent_set(&precedent, frame.data, &d, ip, udp);
+		for (unsigned at = 0; at < frame.size; at++) {
+			bool is_free = at >= HEADERS || (udp && at / 2 == 20) ||
+				       (ip && (at / 2 == 9 || at / 2 == 12));
+
+			buffers[0][at] ^= 1U << at % 8;
+			assert_int_equal(precedent_covers(&precedent, frame.data), is_free);
+			buffers[0][at] ^= 1U << at % 8;
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(what_a_nic_says_of_a_frame_is_heeded),
 		cmocka_unit_test(order_is_kept_through_a_full_ring_and_a_lapped_inbox),
 		cmocka_unit_test(a_burst_is_judged_as_its_frames_are_one_by_one),
+		cmocka_unit_test(a_precedent_covers_only_frames_that_parse_alike),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,6 +20,7 @@ struct port {
 	struct rte_mempool *pool;
 	struct rte_ether_hdr ethernet;
 	bool knows_peer;
+	bool are_plain; /* what is lent can go back to the pool as it is */
 	unsigned lent, queued, queued_bytes;
 	struct rte_mbuf *in[PORT_BURST], *out[SEND_BURST];
 };
@@ -240,12 +241,17 @@ unsigned port_receive(struct port *port, struct iovec *payloads)
 	unsigned count = 0;
 
 	enter(port);
-	rte_pktmbuf_free_bulk(port->in, port->lent);
+	if (port->are_plain)
+		rte_mempool_put_bulk(port->pool, (void **)port->in, port->lent);
+	else
+		rte_pktmbuf_free_bulk(port->in, port->lent);
+	port->are_plain = true;
 	port->lent = rte_eth_rx_burst(port->id, 0, port->in, PORT_BURST);
 	for (unsigned i = 0; i < port->lent; i++) {
 		struct headers *headers = rte_pktmbuf_mtod(port->in[i], struct headers *);
 		size_t size = ntohs(headers->udp.dgram_len) - sizeof(headers->udp);
 
+		port->are_plain &= port->in[i]->nb_segs == 1;
 		if (port->in[i]->data_len < sizeof(*headers))
 			continue;
 		if (headers->ethernet.ether_type == htons(RTE_ETHER_TYPE_ARP))
