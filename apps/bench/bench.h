@@ -51,13 +51,14 @@ extern const struct benchmark restart_benchmark, fairness_benchmark, mps_benchma
 extern const struct benchmark rma_benchmark;
 extern const struct benchmark mpi_benchmark;
 extern const struct benchmark nic_benchmark;
+extern const struct benchmark direct_benchmark;
 
 /* The command line. settings.c describes the knobs. */
 extern struct settings {
 	bool json;
 	bool host;
 	double seconds; /* of one timed run */
-	const char *nic, *far_port;
+	const char *nic, *far_port, *device;
 
 	uint64_t repeats;
 	uint64_t blocks;
@@ -83,6 +84,12 @@ extern struct settings {
 	uint64_t typed_window;
 	uint64_t dedicated;
 	uint64_t mtu;
+	uint64_t wqe_blocks;
+	uint64_t wqe_threads;
+	uint64_t wqe_lanes;
+	uint64_t wqe_ring;
+	uint64_t wqe_defer;
+	uint64_t wqe_remote;
 } settings;
 
 /* Without CUDA this is a constant, and the compiler drops the calls that it guards. */

@@ -9,6 +9,8 @@ bench_sources = files(
   'datatype_random.c',
   'datatype_recipe.c',
   'datatype_rig.c',
+  'direct.c',
+  'direct_device.c',
   'echo.c',
   'fairness.c',
   'flood.c',
@@ -63,6 +65,7 @@ if nvcc.found()
   bench_sources += cuda_objects.process('rma_posting.cu')
   bench_sources += cuda_objects.process('datatype_device.cu', 'echo.cu', 'flow.cu', 'frames_kernels.cu')
   bench_sources += cuda_objects.process('rma_fabric_pong.cu')
+  bench_sources += [files('direct_rings.c'), cuda_objects.process('direct_launch.cu')]
   bench_deps += cudart
 endif
 if libfabric.found()

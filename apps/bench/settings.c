@@ -8,6 +8,7 @@
 
 #include "bench.h"
 #include "datatype_layouts.h"
+#include "direct.h"
 #include "flow.h"
 
 struct settings settings = {
@@ -23,6 +24,10 @@ struct settings settings = {
 	.peers = 1,
 	.dedicated = 1,
 	.mtu = 9000,
+	.wqe_blocks = 128,
+	.wqe_threads = 256,
+	.wqe_lanes = 32,
+	.wqe_ring = 4096,
 };
 
 static const struct knob {
@@ -65,6 +70,13 @@ static const struct knob {
 	{ "dedicated", &settings.dedicated, 0, 1,
 	  "nic/matmul-*: the server has the port to itself" },
 	{ "mtu", &settings.mtu, 1500, 9000, "nic/matmul-*: the virtual link's" },
+	{ "wqe_blocks", &settings.wqe_blocks, 1, 1024, "direct: blocks that post" },
+	{ "wqe_threads", &settings.wqe_threads, 32, DIRECT_MOST_THREADS,
+	  "direct: threads a block, in whole warps" },
+	{ "wqe_lanes", &settings.wqe_lanes, 1, 32, "direct: lanes of each warp that post" },
+	{ "wqe_ring", &settings.wqe_ring, 128, 32768, "direct: entries in a ring, a power of two" },
+	{ "wqe_defer", &settings.wqe_defer, 0, 1, "direct: gpudx holds doorbells back" },
+	{ "wqe_remote", &settings.wqe_remote, 0, 1, "direct: fence as for rings beyond PCIe" },
 };
 
 static bool parse_value(const struct knob *knob, const char *text)
@@ -108,8 +120,13 @@ bool settings_parse(const char *list)
 	while (ok && rest)
 		ok = parse_item(strsep(&rest, ","));
 	free(copy);
-	if (ok && settings.threads % 32) {
-		fprintf(stderr, "gpudx-bench: threads takes a multiple of 32\n");
+	if (ok && (settings.threads % 32 || settings.wqe_threads % 32)) {
+		fprintf(stderr, "gpudx-bench: %s takes a multiple of 32\n",
+			settings.threads % 32 ? "threads" : "wqe_threads");
+		return false;
+	}
+	if (ok && settings.wqe_ring & (settings.wqe_ring - 1)) {
+		fprintf(stderr, "gpudx-bench: wqe_ring takes a power of two\n");
 		return false;
 	}
 	return ok;

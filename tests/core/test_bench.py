@@ -60,6 +60,26 @@ def test_puts_between_daemons_are_checked_and_stand_beside_a_baseline(case):
     assert rows[0]["beside"][0]["value"] > 0
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("nic", ["mlx5", "efa"])
+def test_wqes_are_checked_and_said_to_meet_no_nic(nic):
+    rows = measure(f"direct/{nic}-*")["rows"]
+    assert [row["figure"] for row in rows] == ["post", "gpudx::put"] * 3
+    for row in rows:
+        assert row["checked"] > 0
+        assert row["beside"][0]["value"] > 0
+        assert row["details"]["note"].startswith("no NIC")
+
+
+@pytest.mark.parametrize("path", ["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_puts_on_a_named_device_say_who_rang(path):
+    args = ["--device", "local", "--set", "wqe_blocks=2", "direct/device"]
+    rate, latency = measure(*args, *(["--host"] if path == "host" else []))["rows"]
+    assert rate["checked"] == 2 * 256 + 1
+    assert rate["details"]["note"].startswith("driver local, doorbell cpu")
+    assert latency["value"] > 0
+
+
 def test_daemon_costs_are_all_reported():
     rows = {row["figure"]: row for row in measure("--host", "daemon")["rows"]}
     alone = ["no queues", "resident", "rx and tx"]
@@ -175,6 +195,7 @@ def test_a_missing_daemon_program_is_named(prefix, tmp_path):
         (["--set", "ring=3G"], "ring takes a number"),
         (["--set", "blocks"], "blocks takes a number"),
         (["--set", "threads=48"], "multiple of 32"),
+        (["--set", "wqe_ring=1000"], "a power of two"),
         (["--cpus", "0,0"], "--cpus takes"),
     ],
 )
