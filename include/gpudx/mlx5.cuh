@@ -93,6 +93,9 @@ __device__ __forceinline__ gpudx_mlx5_progress reap(gpudx_raw_queue *q)
 	return gpudx_dev_cas64(word, before, pack(p)) ? p : unpack(gpudx_dev_load_acquire64(word));
 }
 
+/* A full ring keeps the NIC busy for longer, and a crowd that polled would slow those who post. */
+constexpr unsigned longest_nap_ns = 1024;
+
 /* How long a call may wait for the NIC. */
 struct patience {
 	uint64_t timeout_ns;
@@ -100,7 +103,7 @@ struct patience {
 	uint64_t start;
 
 	/* Pauses and returns 0, or says why to give up. */
-	__device__ __forceinline__ int wait(gpudx_mlx5_progress p)
+	__device__ __forceinline__ int wait(gpudx_mlx5_progress p, unsigned ns)
 	{
 		if (p.has_failed)
 			return -EIO;
@@ -108,7 +111,7 @@ struct patience {
 			return -(int)status;
 		if (gpudx_expired(&start, timeout_ns))
 			return -ETIMEDOUT;
-		gpudx_pause();
+		__nanosleep(ns);
 		return 0;
 	}
 };
@@ -127,11 +130,11 @@ __device__ __forceinline__ int claim(gpudx_raw_queue *q, const gpudx_raw_geometr
 
 	while (!fits(g, fetch_add(&c->claimed, count) + count, p)) {
 		fetch_add(&c->claimed, -(uint64_t)count);
-		for (;;) {
+		for (unsigned ns = 32;; ns = min(2 * ns, longest_nap_ns)) {
 			p = reap(q);
 			if (fits(g, gpudx_dev_load64(&c->claimed) + count, p))
 				break;
-			if (int status = limit.wait(p))
+			if (int status = limit.wait(p, ns))
 				return status;
 		}
 	}
@@ -334,7 +337,7 @@ __device__ __forceinline__ int drain_alone(gpudx_raw_queue *q, patience limit)
 
 		if (!p.has_failed && !is_before(p.finished, (uint32_t)end))
 			break;
-		status = limit.wait(p);
+		status = limit.wait(p, 32);
 	}
 	return status;
 }
