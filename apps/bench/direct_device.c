@@ -85,7 +85,7 @@ static void copy(void *to, const void *from, size_t size)
 	memcpy(to, from, size);
 }
 
-/* These two return the seconds taken. */
+/* These return the seconds taken. */
 
 static double put_from_host(const struct link *l, bool flushes_each, uint64_t *ret_count)
 {
@@ -134,9 +134,16 @@ static double put_from_kernels(const struct link *l, bool flushes_each, uint64_t
 	*ret_count = totals.posted;
 	return seconds;
 }
-#else
-#define put_from_kernels put_from_host
 #endif
+
+static double put(const struct link *l, bool flushes_each, uint64_t *ret_count)
+{
+#ifdef HAVE_CUDA
+	if (l->is_gpu)
+		return put_from_kernels(l, flushes_each, ret_count);
+#endif
+	return put_from_host(l, flushes_each, ret_count);
+}
 
 /* Returns the puts a microsecond. */
 static double measure(struct link *l, bool flushes_each)
@@ -148,8 +155,7 @@ static double measure(struct link *l, bool flushes_each)
 	for (size_t i = 0; i < size / sizeof(*sent); i++)
 		sent[i] = (i + l->checked + 1) * UINT64_C(0x9e3779b97f4a7c15);
 	copy(l->from.data, sent, size);
-	seconds = l->is_gpu ? put_from_kernels(l, flushes_each, &count)
-			    : put_from_host(l, flushes_each, &count);
+	seconds = put(l, flushes_each, &count);
 	copy(got, l->to.data, size);
 	if (memcmp(got, sent, size) != 0)
 		fail("the peer's region does not hold what was put");

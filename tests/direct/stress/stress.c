@@ -48,13 +48,13 @@ void *stress_pages(size_t size)
 	return memset(pages, 0, size);
 }
 
-static void launch(const char *name, unsigned grid, unsigned block)
+static void launch(const char *name, unsigned block_count, unsigned thread_count)
 {
 	struct cuda_function *function;
 
 	MUST(cuModuleGetFunction, &function, module, name);
-	MUST(cuLaunchKernel, function, grid, 1, 1, block, 1, 1, 0, stream, (void *[]){ &args },
-	     NULL);
+	MUST(cuLaunchKernel, function, block_count, 1, 1, thread_count, 1, 1, 0, stream,
+	     (void *[]){ &args }, NULL);
 	MUST(cuStreamSynchronize, stream);
 }
 

@@ -28,4 +28,4 @@ struct stress_nic {
 void *stress_pages(size_t size);
 
 /* Takes the number of operations for the long test, and optionally a pattern of tests. */
-int stress_main(const struct stress_nic *nic, int argc, char **argv);
+int stress_main(const struct stress_nic *chosen, int argc, char **argv);
