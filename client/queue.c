@@ -334,8 +334,9 @@ int gpudx_tx_open(struct gpudx_tenant *tenant, const char *url,
 	return open_for_packets(tenant, GPUDX__V1__DIRECTION__TX, url, options, ret);
 }
 
-int gpudx_rma_open_for(uint32_t descriptor_version, struct gpudx_tenant *tenant, const char *url,
-		       const struct gpudx_rma_options *options, struct gpudx_queue **ret)
+int gpudx_rma_open_for(uint32_t descriptor_version, uint32_t nics, struct gpudx_tenant *tenant,
+		       const char *url, const struct gpudx_rma_options *options,
+		       struct gpudx_queue **ret)
 {
 	Gpudx__V1__OpenQueue kind = GPUDX__V1__OPEN_QUEUE__INIT;
 	struct gpudx_rma_options o;
@@ -348,6 +349,7 @@ int gpudx_rma_open_for(uint32_t descriptor_version, struct gpudx_tenant *tenant,
 	if (rma_check_version(descriptor_version) < 0)
 		return -EPROTONOSUPPORT;
 	kind.ring_version = descriptor_version;
+	kind.nics = nics;
 	kind.direction = GPUDX__V1__DIRECTION__RMA;
 	kind.channels = o.channels;
 	kind.peer_timeout_ms = o.peer_timeout_ms;

@@ -66,6 +66,14 @@ GPUDX_KERNEL(rma_errands, errands_args, ERRANDS_A_LAUNCH)
 	}
 }
 
+/* Straight to the proxy, which keeps the raw path's registers out of the next kernel. */
+static __device__ __noinline__ void provoke(const gpudx_rma_descriptor *q, gpudx_how how,
+					    gpudx_place scratch, gpudx_place place)
+{
+	gpudx::detail::post(*q, how, gpudx_rma_transfer(GPUDX_OP_GET, scratch, place, 1));
+	gpudx::detail::flush_channel(*q, how);
+}
+
 /*
  * Packs or unpacks, unless the queue has faulted. gpudx_pack()'s kernels would run after a failed
  * wait too, and overwrite a fragment that is still on its way, or fill a view with a stale one.
@@ -98,11 +106,7 @@ GPUDX_KERNEL(rma_carry, carry_args, CARRY_THREADS)
 	} else if (lane == 0 && !gpudx_dev_load32(&args.q.state->status)) {
 		/* The daemon knows why the bytes are out of reach, and faults the queue with that.
 		 */
-		const site site = { &args.q, args.how };
-
-		site_call(&site, gpudx_rma_transfer(GPUDX_OP_GET, args.scratch,
-						    load.packed + load.size - 1, 1));
-		site_call(&site, { GPUDX_OP_FLUSH, 0, 0, 0, 0, 0 });
+		provoke(&args.q, args.how, args.scratch, load.packed + load.size - 1);
 		typed_fault(&args.q, -EBADF);
 	}
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <gpudx/place.h>
 #include <gpudx/raw_layout.h>
 
 #include "drivers/memory.h"
@@ -16,8 +17,8 @@ struct rma_window;
 #define RAW_MAX_QUEUES 256 /* of a peer, or of a queue that has one set for all its peers */
 
 enum raw_nic {
-	RAW_MLX5 = 1, /* a set of queues for each peer */
-	RAW_EFA,      /* one set for all peers */
+	RAW_MLX5 = GPUDX_NIC_MLX5, /* a set of queues for each peer */
+	RAW_EFA = GPUDX_NIC_EFA,   /* one set for all peers */
 };
 
 enum raw_area_kind {

@@ -40,6 +40,14 @@ struct gpudx_completion {
 #define GPUDX_RMA_DESCRIPTOR_VERSION 2
 #endif
 
+#define GPUDX_NIC_MLX5 1
+#define GPUDX_NIC_EFA 2
+
+/* The NICs that this program's kernels post to themselves. Fewer, or 0, take fewer registers. */
+#ifndef GPUDX_RMA_NICS
+#define GPUDX_RMA_NICS (GPUDX_NIC_MLX5 | GPUDX_NIC_EFA)
+#endif
+
 /* An RMA queue as a kernel sees it. gpudx_rma_get_descriptor() fills it in; pass it by value. */
 struct gpudx_rma_descriptor {
 	uint32_t version;

@@ -94,8 +94,8 @@ __device__ __forceinline__ int post_anywhere(const gpudx_rma_descriptor &q, cons
 {
 	int status = for_the_proxy;
 
-	if (q.flags & GPUDX_RMA_HAS_RAW)
-		status = raw_post(site_of(q, how), gpudx_rma_channel_of(&q, how.channel), r);
+	if (has_raw(q))
+		status = raw_post(q, how, r);
 	return status == for_the_proxy ? post(q, how, r) : status;
 }
 
@@ -164,8 +164,8 @@ __device__ __forceinline__ int flush(const gpudx_rma_descriptor &q, const gpudx_
 
 		if (q.flags & GPUDX_RMA_MAPS_PEERS)
 			detail::fence_system();
-		if (q.flags & GPUDX_RMA_HAS_RAW)
-			status = detail::raw_flush(detail::site_of(q, how));
+		if (detail::has_raw(q))
+			status = detail::raw_flush(q, how);
 		return status == detail::for_the_proxy ? detail::flush_channel(q, how) : status;
 	});
 }
@@ -187,7 +187,7 @@ __device__ __forceinline__ int notify(const gpudx_rma_descriptor &q, uint64_t id
 	return detail::as_one<Scope>(q, how, [&] {
 		int status = 0;
 
-		if (q.flags & GPUDX_RMA_HAS_RAW)
+		if (detail::has_raw(q))
 			status = detail::raw_drain(detail::site_of(q, how), detail::every_set);
 		return status ? status : detail::post(q, how, { GPUDX_OP_NOTIFY, id, 0, 0, 0, 0 });
 	});

@@ -62,11 +62,13 @@ struct gpudx_rma_options {
  * takes gpudx_queue_stop(), _close(), _reopen(), _get_info() and _get_stats(). Closing gives
  * operations a second to finish, and then disconnects. Reopening forgets all peers and places.
  */
-#define gpudx_rma_open(...) gpudx_rma_open_for(GPUDX_RMA_DESCRIPTOR_VERSION, __VA_ARGS__)
+#define gpudx_rma_open(...)                                                                        \
+	gpudx_rma_open_for(GPUDX_RMA_DESCRIPTOR_VERSION, GPUDX_RMA_NICS, __VA_ARGS__)
 
 /* The macro says which kernels the program has, since a NIC's rings are shaped for them at open. */
-int gpudx_rma_open_for(uint32_t descriptor_version, struct gpudx_tenant *tenant, const char *url,
-		       const struct gpudx_rma_options *options, struct gpudx_queue **ret);
+int gpudx_rma_open_for(uint32_t descriptor_version, uint32_t nics, struct gpudx_tenant *tenant,
+		       const char *url, const struct gpudx_rma_options *options,
+		       struct gpudx_queue **ret);
 
 /* An address or a key. It holds a secret, so send it, whole, only to the peer that it is for. */
 struct gpudx_blob {

@@ -6,8 +6,9 @@
  *   - What goes to the proxy first waits for the raw queues.
  *   - An add follows the channel's earlier operations to the proxy, until those have been answered.
  *
- * Nothing here is inlined into a call, so a kernel has one copy, whichever path it takes. Arguments
- * go by value, since a reference would move the caller's descriptor to its stack.
+ * The long steps are not inlined, so a kernel has one copy of each. A callee's registers come on
+ * top of what its caller still needs, so a step that fails returns, and is tried again from the
+ * start. Arguments go by value, since a reference would move the caller's descriptor to its stack.
  */
 #ifndef GPUDX_RMA_RAW_CUH
 #define GPUDX_RMA_RAW_CUH
@@ -18,10 +19,11 @@
 namespace gpudx::detail
 {
 
-/* Beside 0 and the statuses: nothing has been posted, and the raw queues are out of the way. */
+/* Beside 0 and the statuses. */
 constexpr int for_the_proxy = 1;
+constexpr int try_again = 2;
 
-/* A wait for the NIC stops to read the header after this long, and then after twice as long. */
+/* A wait for the NIC stops to read the header, since a daemon that has died cannot end it. */
 constexpr uint64_t first_slice_ns = GPUDX_MS;
 
 constexpr uint32_t every_set = ~0U;
@@ -39,6 +41,14 @@ enum raw_site_flags : uint32_t {
 	site_defer = GPUDX_DEFER << 16,
 };
 
+constexpr uint32_t known_nics = ((GPUDX_RMA_NICS)&GPUDX_NIC_MLX5 ? GPUDX_RMA_HAS_MLX5 : 0) |
+				((GPUDX_RMA_NICS)&GPUDX_NIC_EFA ? GPUDX_RMA_HAS_EFA : 0);
+
+__device__ __forceinline__ bool has_raw(const gpudx_rma_descriptor &q)
+{
+	return q.flags & known_nics;
+}
+
 /* What these functions need of a descriptor and a `how`. */
 struct raw_site {
 	gpudx_rma_header *header;
@@ -53,7 +63,7 @@ struct raw_site {
 
 	__device__ __forceinline__ bool is_efa() const
 	{
-		return flags & GPUDX_RMA_HAS_EFA;
+		return known_nics == GPUDX_RMA_HAS_EFA || flags & known_nics & GPUDX_RMA_HAS_EFA;
 	}
 
 	__device__ __forceinline__ gpudx_raw_queue *queue_in(uint32_t set) const
@@ -89,23 +99,43 @@ __device__ __forceinline__ int look_at_header(const raw_site &s)
 	return gpudx_rma_heed(&q, fault, ended);
 }
 
+/* How long the next try may wait: twice as long as the last, within the timeout. */
+__device__ __forceinline__ uint64_t slice_of(const raw_site &s, uint32_t tries)
+{
+	uint64_t slice = first_slice_ns << tries, waited = slice - first_slice_ns;
+
+	return waited < s.timeout_ns ? min(slice, s.timeout_ns - waited) : 0;
+}
+
+/* How a step ended, and unless that is 0, at which set. */
+struct raw_outcome {
+	int status;
+	uint32_t index, set;
+};
+
 /*
  * What a status of the NIC's layer means for the call. Only the daemon can tell why a completion
  * failed, as whether the peer had said goodbye, so this tells it and waits for the queue's fault.
  */
 template <class = void>
-__device__ __noinline__ int raw_setback(raw_site s, uint32_t index, uint32_t set,
-					const gpudx_raw_queue *queue, int status)
+__device__ __noinline__ int raw_setback(raw_site s, raw_outcome o, uint32_t tries)
 {
 	uint32_t known = gpudx_dev_load32(&s.state->status);
 	int ending = known ? -(int)known : look_at_header(s);
-	bool is_gone = s.set(index) != set;
 	uint64_t start = 0;
 
-	if (ending || (status == -ETIMEDOUT && !is_gone))
-		return ending ? ending : status;
+	if (ending)
+		return ending;
+
+	bool is_gone = s.set(o.index) != o.set;
+	const gpudx_raw_queue *queue = s.queue_in(o.set);
+
+	if (o.status == -ETIMEDOUT && !is_gone)
+		return s.flags & site_no_wait   ? -EAGAIN
+		       : slice_of(s, tries + 1) ? try_again
+						: -ETIMEDOUT;
 	gpudx_sys_store64(&s.header->raw_failure,
-			  GPUDX_RAW_FAILURE(is_gone ? GPUDX_RAW_SETS : index,
+			  GPUDX_RAW_FAILURE(is_gone ? GPUDX_RAW_SETS : o.index,
 					    s.is_efa() ? efa::error(queue) : mlx5::error(queue)));
 	while (!(ending = look_at_header(s))) {
 		if (gpudx_expired(&start, GPUDX_RMA_TIMEOUT)) {
@@ -117,24 +147,6 @@ __device__ __noinline__ int raw_setback(raw_site s, uint32_t index, uint32_t set
 	return ending;
 }
 
-/* Runs `step(timeout_ns)` in slices, since a daemon that has died cannot stop it any other way. */
-template <class Step>
-__device__ __forceinline__ int in_slices(const raw_site &s, uint32_t index, uint32_t set,
-					 const gpudx_raw_queue *queue, uint64_t left, Step step)
-{
-#pragma unroll 1
-	for (uint64_t slice = first_slice_ns;; slice += min(slice, left)) {
-		int status = step(min(slice, left));
-
-		if (status == 0)
-			return 0;
-		status = raw_setback(s, index, set, queue, status);
-		if (status != -ETIMEDOUT || left <= slice)
-			return status;
-		left -= slice;
-	}
-}
-
 __device__ __forceinline__ bool has_work(const raw_site &s, const gpudx_raw_queue *queue)
 {
 	if (s.is_efa())
@@ -142,50 +154,49 @@ __device__ __forceinline__ bool has_work(const raw_site &s, const gpudx_raw_queu
 	return !mlx5::is_idle(queue) && !gpudx_dev_load32(&queue->is_spent);
 }
 
-/* Kernels of any version wait for what a newer one has posted. */
-__device__ __forceinline__ int drain_queue(const raw_site &s, gpudx_raw_queue *queue,
-					   uint64_t timeout_ns, const uint32_t *stop)
+template <class = void>
+__device__ __noinline__ int raw_wait(gpudx_raw_queue *queue, bool is_efa, uint64_t timeout_ns,
+				     const uint32_t *stop)
 {
-	return s.is_efa() ? efa::drain<2>(queue, timeout_ns, stop)
-			  : mlx5::drain(queue, timeout_ns, stop);
+	/* Kernels of any version wait for what a newer one has posted. */
+	return is_efa ? efa::drain<2>(queue, timeout_ns, stop)
+		      : mlx5::drain(queue, timeout_ns, stop);
 }
 
 /* Waits for the channel's queue in one set, or in each. All are rung before any is waited for. */
 template <class = void>
 __device__ __noinline__ int raw_drain(raw_site s, uint32_t only)
 {
-	uint32_t first = only == every_set ? 0 : only;
+	uint32_t index = only == every_set ? 0 : only, tries = 0;
 	uint32_t end =
 		only == every_set ? (uint32_t)gpudx_dev_load64(&s.raw()->set_count) : only + 1;
-	bool is_ringing = end - first > 1;
+	uint32_t first_busy = end - index > 1 ? end : every_set; /* the latter once all are rung */
 
+	s.flags &= ~site_no_wait;
 #pragma unroll 1
-	for (;; is_ringing = false) {
-		uint32_t busy_first = end, busy_end = 0;
+	while (index < end) {
+		bool is_ringing = first_busy != every_set;
+		uint32_t set = s.set(index);
+		int status = 0;
 
-#pragma unroll 1
-		for (uint32_t index = first; index < end; index++) {
-			uint32_t set = s.set(index);
-			gpudx_raw_queue *queue = set ? s.queue_in(set) : nullptr;
-
-			if (!set || !has_work(s, queue))
-				continue;
-			busy_first = min(busy_first, index);
-			busy_end = index + 1;
-			if (int status =
-				    in_slices(s, index, set, queue, s.timeout_ns, [&](uint64_t ns) {
-					    int r = drain_queue(s, queue, is_ringing ? 0 : ns,
-								&s.state->status);
-
-					    return is_ringing ? 0 : r;
-				    }))
+		if (set && has_work(s, s.queue_in(set)))
+			status = raw_wait(s.queue_in(set), s.is_efa(),
+					  is_ringing ? 0 : slice_of(s, tries), &s.state->status);
+		if (status && is_ringing) {
+			first_busy = min(first_busy, index);
+		} else if (status) {
+			status = raw_setback(s, { status, index, set }, tries++);
+			if (status != try_again)
 				return status;
+			continue;
 		}
-		if (!is_ringing)
-			return 0;
-		first = busy_first;
-		end = busy_end;
+		tries = 0;
+		if (++index == end && is_ringing) {
+			index = first_busy;
+			first_busy = every_set;
+		}
 	}
+	return 0;
 }
 
 __device__ __forceinline__ gpudx_raw_window window_of(const raw_site &s, gpudx_place place)
@@ -274,47 +285,59 @@ __device__ __forceinline__ bool is_proxy_busy(const raw_site &s, const gpudx_rma
 	return gpudx_rma_is_unflushed(&q, s.channel);
 }
 
-/* One thread's put, get or add. `shared` is its channel. Returns 0, a status, or for_the_proxy. */
-template <unsigned Version = GPUDX_RMA_DESCRIPTOR_VERSION>
-__device__ __noinline__ int raw_post(raw_site s, const gpudx_rma_channel *shared,
-				     gpudx_rma_request r)
+/* One try at a thread's put, get or add. `shared` is its channel. */
+template <unsigned Version>
+__device__ __noinline__ raw_outcome raw_try(raw_site s, const gpudx_rma_channel *shared,
+					    gpudx_rma_request r, uint32_t tries)
 {
-	uint32_t known = gpudx_dev_load32(&s.state->status), common = s.is_efa() ? s.set(0) : 0;
+	const uint32_t *stop = &s.state->status;
+	uint32_t known = gpudx_dev_load32(stop), common = s.is_efa() ? s.set(0) : 0;
 	const raw_plan p = plan(s, r);
 	uint32_t index = s.is_efa() ? 0 : p.peer;
 	uint32_t set = s.is_efa() ? common : (uint32_t)p.requests[0].route;
-	/* Another peer's doorbell would not ring for a signal that is held back. */
-	bool defer = s.flags & site_defer && !r.signal;
 	uint32_t barred = GPUDX_RMA_NEVER_RAW | (Version < 2 ? GPUDX_RMA_NEEDS_VERSION_2 : 0);
 	gpudx_raw_queue *queue = p.count && set && !(s.flags & barred) ? s.queue_in(set) : nullptr;
+	uint64_t timeout_ns = s.flags & site_no_wait ? 0 : slice_of(s, tries);
+	/* Another peer's doorbell would not ring for a signal that is held back. */
+	bool defer = s.flags & site_defer && !r.signal;
 
 	if (known)
-		return -(int)known;
-	if (!queue || r.size > queue->geometry.max_size || (r.signal && is_proxy_busy(s, shared))) {
-		int status = raw_drain(s, index);
-
-		return status ? status : for_the_proxy;
-	}
+		return { -(int)known, index, set };
+	if (!queue || r.size > queue->geometry.max_size || (r.signal && is_proxy_busy(s, shared)))
+		return { for_the_proxy, index, set };
 	if (p.is_from_host)
 		fence_system();
+	return { s.is_efa() ? efa::post<Version>(queue, p.requests, 1, defer, timeout_ns, stop)
+			    : mlx5::post(queue, p.requests, p.count, defer, timeout_ns, stop),
+		 index, set };
+}
 
-	int status = in_slices(
-		s, index, set, queue, s.flags & site_no_wait ? 0 : s.timeout_ns, [&](uint64_t ns) {
-			const uint32_t *stop = &s.state->status;
+/* Returns 0, a status, or for_the_proxy once the raw queues are out of the way. */
+template <unsigned Version = GPUDX_RMA_DESCRIPTOR_VERSION>
+__device__ __forceinline__ int raw_post(const gpudx_rma_descriptor &q, const gpudx_how &how,
+					const gpudx_rma_request &r)
+{
+#pragma unroll 1
+	for (uint32_t tries = 0;; tries++) {
+		raw_outcome o = raw_try<Version>(site_of(q, how),
+						 gpudx_rma_channel_of(&q, how.channel), r, tries);
 
-			return s.is_efa()
-				       ? efa::post<Version>(queue, p.requests, 1, defer, ns, stop)
-				       : mlx5::post(queue, p.requests, p.count, defer, ns, stop);
-		});
+		if (o.status == 0)
+			return 0;
+		if (o.status == for_the_proxy) {
+			int status = raw_drain(site_of(q, how), o.index);
 
-	return status == -ETIMEDOUT && s.flags & site_no_wait ? -EAGAIN : status;
+			return status ? status : for_the_proxy;
+		}
+		if (int status = raw_setback(site_of(q, how), o, tries); status != try_again)
+			return status;
+	}
 }
 
 /* The raw half of a flush. Returns 0, a status, or for_the_proxy if that has its half to do. */
-template <class = void>
-__device__ __noinline__ int raw_flush(raw_site s)
+__device__ __forceinline__ int raw_flush(const gpudx_rma_descriptor &q, const gpudx_how &how)
 {
-	const gpudx_rma_descriptor q = descriptor_of(s);
+	const raw_site s = site_of(q, how);
 	uint32_t known = gpudx_dev_load32(&s.state->status);
 	int status = known ? -(int)known : raw_drain(s, every_set);
 
@@ -352,7 +375,7 @@ __device__ __noinline__ int raw_patrol(raw_site s)
 		uint32_t set = s.set(index);
 
 		if (set && has_failed(s, s.queue_in(set)))
-			return raw_setback(s, index, set, s.queue_in(set), -EIO);
+			return raw_setback(s, { -EIO, index, set }, 0);
 		if (++s.channel < GPUDX_RAW_SET_COUNT(set))
 			continue;
 		s.channel = 0;

@@ -11,6 +11,7 @@ constexpr uint64_t next_ticket = 1ULL << 32;
 
 /* Polls of a signal between looks at the header, which cost a trip over PCIe. */
 constexpr unsigned polls_a_look = 64;
+constexpr unsigned polls_a_patrol = 4 * polls_a_look;
 
 /* Returns whether all of the mail for this ticket has come. */
 __device__ __forceinline__ bool read_mail(const gpudx_rma_mailbox *box, uint32_t ticket,
@@ -88,7 +89,7 @@ __device__ __forceinline__ bool deliver(const gpudx_rma_descriptor &q, const awa
 
 /* The one waiter that reads the header, and takes mail, for them all. `offer` is open. */
 __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint64_t offer,
-					    const awaited &signal, uint64_t start,
+					    const awaited &signal, uint64_t &start,
 					    uint64_t timeout_ns)
 {
 	gpudx_rma_mailbox *box = &q.header->mailbox;
@@ -126,10 +127,10 @@ __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint6
 		if (polls % polls_a_look == 0 || timeout_ns == 0) {
 			gpudx_sys_load_acquire2x32(&q.header->fault, &fault, &ended);
 			status = gpudx_rma_heed(&q, fault, ended);
-			if (!status && q.flags & GPUDX_RMA_HAS_RAW)
-				status = raw_patrol(site_of(q, {}));
 			if (!status && gpudx_expired(&start, timeout_ns))
 				status = -ETIMEDOUT;
+			if (!status && has_raw(q) && polls % polls_a_patrol == 0)
+				status = try_again;
 		}
 		gpudx_sys_pause();
 	}
@@ -159,9 +160,16 @@ __device__ __forceinline__ int await_signal(const gpudx_rma_descriptor &q, gpudx
 		if (status)
 			return -(int)status;
 		if (!(offer & next_ticket) &&
-		    gpudx_dev_cas64(&q.state->offer, offer, offer + next_ticket))
-			return watch_signal(q, offer + next_ticket, { place, mapping, word, value },
-					    start, timeout_ns);
+		    gpudx_dev_cas64(&q.state->offer, offer, offer + next_ticket)) {
+			int r = watch_signal(q, offer + next_ticket,
+					     { place, mapping, word, value }, start, timeout_ns);
+
+			if (has_raw(q) && (r == try_again || r == -ETIMEDOUT))
+				if (int failure = raw_patrol(site_of(q, {})))
+					return failure;
+			if (r != try_again)
+				return r;
+		}
 		if (gpudx_expired(&start, timeout_ns))
 			return -ETIMEDOUT;
 		gpudx_pause();
