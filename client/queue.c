@@ -334,9 +334,8 @@ int gpudx_tx_open(struct gpudx_tenant *tenant, const char *url,
 	return open_for_packets(tenant, GPUDX__V1__DIRECTION__TX, url, options, ret);
 }
 
-int gpudx_rma_open_for(uint32_t descriptor_version, uint32_t nics, struct gpudx_tenant *tenant,
-		       const char *url, const struct gpudx_rma_options *options,
-		       struct gpudx_queue **ret)
+int gpudx_rma_open_for(uint32_t kernels, struct gpudx_tenant *tenant, const char *url,
+		       const struct gpudx_rma_options *options, struct gpudx_queue **ret)
 {
 	Gpudx__V1__OpenQueue kind = GPUDX__V1__OPEN_QUEUE__INIT;
 	struct gpudx_rma_options o;
@@ -346,10 +345,10 @@ int gpudx_rma_open_for(uint32_t descriptor_version, uint32_t nics, struct gpudx_
 		return r;
 	if (o.reserved)
 		return fail(last_error(), EINVAL, "gpudx_rma_options.reserved must be 0");
-	if (rma_check_version(descriptor_version) < 0)
+	if (rma_check_version(kernels & 0xffff) < 0)
 		return -EPROTONOSUPPORT;
-	kind.ring_version = descriptor_version;
-	kind.nics = nics;
+	kind.ring_version = kernels & 0xffff;
+	kind.without_nics = kernels >> 16;
 	kind.direction = GPUDX__V1__DIRECTION__RMA;
 	kind.channels = o.channels;
 	kind.peer_timeout_ms = o.peer_timeout_ms;

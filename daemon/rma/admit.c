@@ -60,7 +60,8 @@ static int check_options(const Gpudx__V1__OpenQueue *o, struct error *error)
 	return 0;
 }
 
-static enum doorbell choose_doorbell(const struct queue *q, uint32_t nics, struct error *why)
+static enum doorbell choose_doorbell(const struct queue *q, uint32_t without_nics,
+				     struct error *why)
 {
 	const struct device *device = &q->device->device;
 
@@ -70,7 +71,7 @@ static enum doorbell choose_doorbell(const struct queue *q, uint32_t nics, struc
 		return device->doorbell;
 	if (!q->task.silent)
 		error_set(why, EINVAL, "only a queue for kernels has the gpu doorbell");
-	else if (!(nics & device->driver->rma->raw->nic))
+	else if (without_nics & device->driver->rma->raw->nic)
 		error_set(why, EINVAL, "the program's GPUDX_RMA_NICS leaves this NIC out");
 	else if (policy_check_raw_device(&q->tenant->policy, device->name, why) == 0)
 		return DOORBELL_GPU;
@@ -105,7 +106,7 @@ int rma_plan(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error 
 		.policy = q->tenant->policy,
 	};
 	list_init(&rma->raw.relayed);
-	rma->core.doorbell = choose_doorbell(q, request->nics, &rma->raw.why);
+	rma->core.doorbell = choose_doorbell(q, request->without_nics, &rma->raw.why);
 	rma->cost = rma->driver->cost(&q->device->device);
 	rma->state_offset = round_up(rma_shared_bytes(rma), PAGE);
 	if (rma->state_offset > MAX_BYTES)

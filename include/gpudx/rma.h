@@ -62,13 +62,15 @@ struct gpudx_rma_options {
  * takes gpudx_queue_stop(), _close(), _reopen(), _get_info() and _get_stats(). Closing gives
  * operations a second to finish, and then disconnects. Reopening forgets all peers and places.
  */
-#define gpudx_rma_open(...)                                                                        \
-	gpudx_rma_open_for(GPUDX_RMA_DESCRIPTOR_VERSION, GPUDX_RMA_NICS, __VA_ARGS__)
+#define gpudx_rma_open(...) gpudx_rma_open_for(GPUDX_RMA_KERNELS, __VA_ARGS__)
 
-/* The macro says which kernels the program has, since a NIC's rings are shaped for them at open. */
-int gpudx_rma_open_for(uint32_t descriptor_version, uint32_t nics, struct gpudx_tenant *tenant,
-		       const char *url, const struct gpudx_rma_options *options,
-		       struct gpudx_queue **ret);
+/* A NIC's rings are shaped for the program's kernels: the NICs left out:16 | their version:16. */
+#define GPUDX_RMA_KERNELS                                                                          \
+	(((GPUDX_NIC_MLX5 | GPUDX_NIC_EFA) & ~(GPUDX_RMA_NICS)) << 16 |                            \
+	 GPUDX_RMA_DESCRIPTOR_VERSION)
+
+int gpudx_rma_open_for(uint32_t kernels, struct gpudx_tenant *tenant, const char *url,
+		       const struct gpudx_rma_options *options, struct gpudx_queue **ret);
 
 /* An address or a key. It holds a secret, so send it, whole, only to the peer that it is for. */
 struct gpudx_blob {
