@@ -11,10 +11,11 @@
 static __device__ bool settle_queue(const gpudx::detail::raw_site &s, gpudx_raw_queue *queue,
 				    uint64_t *start)
 {
+	using namespace gpudx::detail;
 	const uint32_t *never = &s.raw()->zero;
 
 	while (has_work(s, queue)) {
-		int status = raw_wait(queue, s.is_efa(), gpudx::detail::first_slice_ns, never);
+		int status = raw_wait(queue, s.is_efa(), first_slice_ns, never);
 
 		if (status == -EIO && s.is_efa())
 			gpudx_dev_store64(GPUDX_EFA_ERROR(queue), 0);
