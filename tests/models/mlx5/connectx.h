@@ -15,6 +15,8 @@
  *
  *   GPUDX_CONNECTX_THREADS   how many threads share the UARs; 1 unless set
  *   GPUDX_CONNECTX_CUT       a path: the link is cut while it exists
+ *   GPUDX_CONNECTX_EVENTS    a file, with a line for each DEVX context that is opened, and for
+ *                            each queue pair, key and umem that is destroyed
  *   GPUDX_CONNECTX_FORGIVE   if set, a bad ring is ignored and a bad WQE fails, as on a NIC
  *   GPUDX_CONNECTX_HASTE     if set, retries are used up at once, not after their timeouts
  */

@@ -1,4 +1,7 @@
 /* What the kernel's driver does for both verbs and DEVX: contexts, keys, UARs and umems. */
+#include <linux/capability.h>
+#include <sys/syscall.h>
+
 #include "tests/models/mlx5/device.h"
 
 static enum uverbs_link link_layer(void)
@@ -34,6 +37,16 @@ bool has_devx(const struct uverbs_context *context)
 	return context->nic;
 }
 
+/* The kernel gives a DEVX context the privileges of the thread that opens it. */
+static void note_opener(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct held[2];
+
+	if (syscall(SYS_capget, &header, held) == 0)
+		note_event("context capabilities=%u", held[0].effective | held[1].effective);
+}
+
 static int open_context(struct uverbs_call *call)
 {
 	const struct mlx5_ib_alloc_ucontext_req_v2 *in = call->driver_in;
@@ -42,6 +55,7 @@ static int open_context(struct uverbs_call *call)
 		if (uverbs_has("no-devx"))
 			return -EOPNOTSUPP;
 		call->context->nic = call->context;
+		note_opener();
 	}
 	/* With no registers here, libmlx5 allocates each UAR by itself. */
 	*(struct mlx5_ib_alloc_ucontext_resp *)call->driver_out =

@@ -24,6 +24,7 @@
 #define RETRY_COUNT QPC(0x38d, 3)
 #define NEXT_SEND_PSN QPC(0x3c8, 24)
 #define CQN_SND QPC(0x3e8, 24)
+#define LAST_ACKED_PSN QPC(0x448, 24)
 #define LOG_RRA_MAX QPC(0x488, 3)
 #define ATOMIC_MODE QPC(0x48c, 4)
 #define RRE QPC(0x490, 1)
@@ -287,6 +288,8 @@ bool query_qp(struct command *command)
 		return false;
 	lock_alone();
 	qp = object_find(KIND_QP, command->object->number);
+	/* A NIC has heard every ring by now. */
+	uar_take_rings(object_find(KIND_UAR, qp->config.uar));
 	field_put(out, STATE, qp->state);
 	field_put(out, PD, qp->config.pd);
 	field_put(out, LOG_SQ_SIZE, qp->config.log_size);
@@ -295,6 +298,7 @@ bool query_qp(struct command *command)
 	field_put(out, CQN_SND, qp->config.cq);
 	field_put(out, REMOTE_QPN, qp->connection.peer);
 	field_put(out, NEXT_SEND_PSN, qp->connection.send_psn);
+	field_put(out, LAST_ACKED_PSN, qp->connection.send_psn - 1);
 	field_put(out, NEXT_RCV_PSN, qp->connection.receive_psn);
 	field_put(out, HW_SQ_WQEBB_COUNTER, qp->done);
 	field_put(out, SW_SQ_WQEBB_COUNTER, qp->rung);

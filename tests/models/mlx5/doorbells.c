@@ -79,7 +79,7 @@ static void take_ring(const struct uar *uar, size_t index, uint64_t value)
 		advance(qp, (uint16_t)((first >> 8) + ((second & 0x3f) + 3) / 4));
 }
 
-static bool take_rings(struct uar *uar)
+bool uar_take_rings(struct uar *uar)
 {
 	bool has_any = false;
 
@@ -119,7 +119,7 @@ static uint16_t ready_blocks(struct qp *qp)
 
 unsigned uar_serve(struct uar *uar)
 {
-	bool was_rung = take_rings(uar);
+	bool was_rung = uar_take_rings(uar);
 	unsigned count = 0;
 
 	for (struct qp *qp = uar->qps; qp; qp = qp->next) {

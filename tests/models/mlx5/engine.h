@@ -92,6 +92,8 @@ static inline bool is_fault_forgiven(void)
 __attribute__((noreturn)) PRINTF_LIKE(1, 2) void model_abort(const char *format, ...);
 /* Aborts, unless the fault is forgiven. */
 PRINTF_LIKE(1, 2) void breach(const char *format, ...);
+/* Adds a line to GPUDX_CONNECTX_EVENTS. */
+PRINTF_LIKE(1, 2) void note_event(const char *format, ...);
 /* These need the lock, of either kind. */
 void *object_find(enum kind kind, uint32_t number);
 bool object_has_been(uint32_t number);
@@ -116,6 +118,7 @@ uint64_t model_now(void);
 bool is_link_cut(void);
 
 /* doorbells.c */
+bool uar_take_rings(struct uar *uar);
 unsigned uar_serve(struct uar *uar);
 void uar_forget(struct uar *uar, uint32_t qp);
 

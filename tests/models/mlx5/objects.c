@@ -37,6 +37,23 @@ void breach(const char *format, ...)
 	die(format, arguments);
 }
 
+void note_event(const char *format, ...)
+{
+	const char *path = getenv("GPUDX_CONNECTX_EVENTS");
+	FILE *file = path ? fopen(path, "ae") : NULL;
+	va_list arguments;
+
+	if (path && !file)
+		model_abort("cannot write %s: %s", path, strerror(errno));
+	if (!file)
+		return;
+	va_start(arguments, format);
+	vfprintf(file, format, arguments);
+	va_end(arguments);
+	fputc('\n', file);
+	fclose(file);
+}
+
 /* A key has its slot above a tag of 8 bits, and its top bit set. Other numbers have 24 bits. */
 static uint32_t slot_of(uint32_t number)
 {
@@ -222,6 +239,20 @@ static void unlink_qp(const struct qp *qp)
 	*link = qp->next;
 }
 
+static void note_end(const struct object *object)
+{
+	const struct memory *memory = (const struct memory *)object;
+	const struct qp *qp = (const struct qp *)object;
+
+	if (object->kind == KIND_QP)
+		note_event("QP device=%u state=%d entries=%u mode=%d executed=%ju", qp->config.device,
+			   qp->state, 1U << qp->config.log_size, qp->config.doorbell,
+			   (uintmax_t)qp->executed);
+	else if (object->kind == KIND_KEY || object->kind == KIND_UMEM)
+		note_event("%s size=%ju access=%u", names[object->kind], (uintmax_t)memory->size,
+			   memory->access);
+}
+
 void connectx_free(uint32_t number)
 {
 	struct object *object;
@@ -233,6 +264,7 @@ void connectx_free(uint32_t number)
 	if (object->users)
 		model_abort("%s %#x is destroyed while a queue uses it", names[object->kind],
 			    number);
+	note_end(object);
 	if (object->kind == KIND_QP)
 		unlink_qp((struct qp *)object);
 	if (object->kind == KIND_UAR)

@@ -17,7 +17,7 @@ enum side {
 extern struct settings {
 	const char *sockets[2], *devices[2];
 	enum gpudx_memory queues, regions;
-	bool has_fewer_rights, counts_stalls;
+	bool has_host_signals, has_fewer_rights, counts_stalls;
 	unsigned percent, rounds;
 	uint64_t patience_ns;
 	const char *cut, *mend;

@@ -11,6 +11,7 @@ static const char usage[] =
 	"  --device NAME, --far-device NAME default: local\n"
 	"  --queues host|gpu                who posts\n"
 	"  --regions host|gpu               where the data lies; default: as the queues\n"
+	"  --host-signals                   a GPU queue's signals lie in host memory too\n"
 	"  --fewer-rights                   no key has all rights, so that nothing is mapped\n"
 	"  --percent N                      scales counts and the largest sizes down\n"
 	"  --rounds N                       of put and signal; default: 100000, scaled\n"
@@ -58,6 +59,7 @@ static void parse(int argc, char **argv)
 		{ "far-device", 1, NULL, 'D' },
 		{ "queues", 1, NULL, 'q' },
 		{ "regions", 1, NULL, 'r' },
+		{ "host-signals", 0, NULL, 'H' },
 		{ "fewer-rights", 0, NULL, 'F' },
 		{ "percent", 1, NULL, 'p' },
 		{ "rounds", 1, NULL, 'R' },
@@ -80,6 +82,8 @@ static void parse(int argc, char **argv)
 			settings.queues = memory_of(optarg);
 		else if (option == 'r')
 			regions = optarg;
+		else if (option == 'H')
+			settings.has_host_signals = true;
 		else if (option == 'F')
 			settings.has_fewer_rights = true;
 		else if (option == 'p')
