@@ -8,6 +8,7 @@ executable(
   'doctor/links.c',
   'doctor/nvidia.c',
   'doctor/pci.c',
+  'doctor/mlx5.c',
   'doctor/peers.c',
   'doctor/probe.c',
   'doctor/rdma.c',

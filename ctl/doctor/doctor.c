@@ -75,6 +75,7 @@ static int examine(const struct invocation *call, struct error *error)
 	check_rdma(&d);
 	check_dpdk(&d);
 	check_verbs(&d);
+	check_mlx5(&d);
 	check_xdp(&d);
 	check_host(&d, &pci);
 	free(pci.cards);

@@ -45,5 +45,6 @@ void check_rdma(struct doctor *d);
 bool daemon_has_dpdk(const struct doctor *d);
 void check_dpdk(struct doctor *d);
 void check_verbs(struct doctor *d);
+void check_mlx5(struct doctor *d);
 void check_xdp(struct doctor *d);
 void check_host(struct doctor *d, const struct pci_list *pci);

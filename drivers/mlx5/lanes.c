@@ -133,7 +133,7 @@ int lanes_create(struct mlx5_queue *m, struct mlx5_peer *p, struct error *error)
 	return 0;
 }
 
-static void keep(struct mlx5_queue *m, struct lanes *lanes, uint32_t count)
+void lanes_keep(struct mlx5_queue *m, struct lanes *lanes, uint32_t count)
 {
 	while (lanes->count > count)
 		sender_destroy(&m->nic, &lanes->senders[--lanes->count]);
@@ -142,7 +142,7 @@ static void keep(struct mlx5_queue *m, struct lanes *lanes, uint32_t count)
 int lanes_connect(struct mlx5_queue *m, struct lanes *lanes, const struct mlx5_route *route,
 		  const struct mlx5_contact *theirs, struct error *error)
 {
-	keep(m, lanes, lanes->memory || theirs->posts_to_lanes ? theirs->lane_count : 0);
+	lanes_keep(m, lanes, lanes->memory || theirs->posts_to_lanes ? theirs->lane_count : 0);
 	for (uint32_t i = 0; i < lanes->count; i++)
 		if (mlx5_qp_connect(&m->nic, &lanes->senders[i].qp, route, theirs->lanes[i],
 				    error) < 0)
@@ -150,12 +150,18 @@ int lanes_connect(struct mlx5_queue *m, struct lanes *lanes, const struct mlx5_r
 	return 0;
 }
 
-bool lanes_are_busy(const struct lanes *lanes)
+enum mlx5_health lanes_health(const struct lanes *lanes)
 {
-	for (uint32_t i = 0; lanes->memory && i < lanes->count; i++)
-		if (mlx5_qp_is_busy(&lanes->senders[i].qp))
-			return true;
-	return false;
+	enum mlx5_health worst = MLX5_IDLE;
+
+	for (uint32_t i = 0; i < lanes->count; i++) {
+		enum mlx5_health health = mlx5_qp_health(&lanes->senders[i].qp);
+
+		/* Nothing of ours is posted to one that only serves. */
+		if (health > worst && (lanes->memory || health == MLX5_BROKEN))
+			worst = health;
+	}
+	return worst;
 }
 
 void lanes_stop(const struct lanes *lanes)
@@ -164,9 +170,8 @@ void lanes_stop(const struct lanes *lanes)
 		mlx5_qp_stop(&lanes->senders[i].qp);
 }
 
-void lanes_destroy(struct mlx5_queue *m, struct lanes *lanes)
+void lanes_free_memory(struct mlx5_queue *m, struct lanes *lanes)
 {
-	keep(m, lanes, 0);
 	if (!lanes->memory)
 		return;
 	mlx5dv_devx_umem_dereg(lanes->umem);

@@ -50,9 +50,10 @@ void sender_destroy(struct mlx5_nic *nic, struct sender *s)
 /* Queue pairs go first, then keys, and memory last. */
 static void destroy(struct mlx5_queue *m, struct mlx5_peer *p)
 {
-	lanes_destroy(m, &p->lanes);
+	lanes_keep(m, &p->lanes, 0);
 	sender_destroy(&m->nic, &p->sender);
 	verbs_deregister(&p->heard);
+	lanes_free_memory(m, &p->lanes);
 	if (p->umem)
 		mlx5dv_devx_umem_dereg(p->umem);
 	if (p->memory)
@@ -174,11 +175,14 @@ static void say_goodbye(struct mlx5_queue *m, struct mlx5_peer *p)
 {
 	uint64_t deadline = gpudx_now() + PARTING_NS;
 	struct mlx5_link *link = &p->link;
+	enum mlx5_health health;
 
-	while (is_there(link) && (!mlx5_link_is_idle(link) || lanes_are_busy(&p->lanes)) &&
-	       queue_wait(m, deadline))
-		;
-	if (!is_there(link))
+	do
+		health = lanes_health(&p->lanes);
+	while (is_there(link) && (health == MLX5_BUSY || !mlx5_link_is_idle(link)) &&
+	       queue_wait(m, deadline));
+	/* A lane that refused a request has made the peer end the link, so nobody would answer. */
+	if (!is_there(link) || health == MLX5_BROKEN)
 		return;
 	mlx5_link_greet(&m->backend, link, MLX5_GOODBYE);
 	deadline = gpudx_now() + PARTING_NS;

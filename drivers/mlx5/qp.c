@@ -207,7 +207,7 @@ int mlx5_qp_connect(const struct mlx5_nic *nic, const struct mlx5_object *qp,
 	return modify(nic, qp, PRM_RTR2RTS_QP, send, "let a queue pair send", error);
 }
 
-bool mlx5_qp_is_busy(const struct mlx5_object *qp)
+enum mlx5_health mlx5_qp_health(const struct mlx5_object *qp)
 {
 	uint8_t in[PRM_SHORT_BYTES] = { 0 }, out[PRM_LONG_BYTES] = { 0 };
 
@@ -215,10 +215,11 @@ bool mlx5_qp_is_busy(const struct mlx5_object *qp)
 	prm_set(in, IN_QPN, qp->number);
 	if (mlx5dv_devx_obj_query(qp->devx, in, sizeof(in), out, sizeof(out)) != 0 ||
 	    prm_get(out, QPC_STATE) != PRM_STATE_RTS)
-		return false;
-	return prm_get(out, QPC_HW_SQ_WQEBB_COUNTER) != prm_get(out, QPC_SW_SQ_WQEBB_COUNTER) ||
-	       ((prm_get(out, QPC_LAST_ACKED_PSN) + 1) & PSN_MASK) !=
-		       prm_get(out, QPC_NEXT_SEND_PSN);
+		return MLX5_BROKEN;
+	if (prm_get(out, QPC_HW_SQ_WQEBB_COUNTER) != prm_get(out, QPC_SW_SQ_WQEBB_COUNTER) ||
+	    ((prm_get(out, QPC_LAST_ACKED_PSN) + 1) & PSN_MASK) != prm_get(out, QPC_NEXT_SEND_PSN))
+		return MLX5_BUSY;
+	return MLX5_IDLE;
 }
 
 void mlx5_qp_stop(const struct mlx5_object *qp)

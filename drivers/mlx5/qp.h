@@ -53,8 +53,15 @@ int mlx5_route_find(const struct mlx5_nic *nic, const struct rma_peer *peer, uin
 int mlx5_qp_connect(const struct mlx5_nic *nic, const struct mlx5_object *qp,
 		    const struct mlx5_route *route, uint32_t their_number, struct error *error);
 
-/* Whether it works, and the device has requests of it that the peer has not acknowledged. */
-bool mlx5_qp_is_busy(const struct mlx5_object *qp);
+/* From best to worst. */
+enum mlx5_health {
+	MLX5_IDLE,
+	MLX5_BUSY, /* the device has requests that the peer has not acknowledged */
+	MLX5_BROKEN,
+};
+
+/* Asks the firmware about a connected queue pair. */
+enum mlx5_health mlx5_qp_health(const struct mlx5_object *qp);
 
 /* Moves it to the error state: it sends and serves no more, and flushes its requests. */
 void mlx5_qp_stop(const struct mlx5_object *qp);

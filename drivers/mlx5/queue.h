@@ -112,11 +112,14 @@ int lanes_create(struct mlx5_queue *m, struct mlx5_peer *p, struct error *error)
 int lanes_connect(struct mlx5_queue *m, struct lanes *lanes, const struct mlx5_route *route,
 		  const struct mlx5_contact *theirs, struct error *error);
 
-/* Whether a kernel's request is under way, as far as the NIC tells. */
-bool lanes_are_busy(const struct lanes *lanes);
+/* That of the worst. */
+enum mlx5_health lanes_health(const struct lanes *lanes);
 
 void lanes_stop(const struct lanes *lanes);
-void lanes_destroy(struct mlx5_queue *m, struct lanes *lanes);
+
+/* Destroys those past the first `count`. */
+void lanes_keep(struct mlx5_queue *m, struct lanes *lanes, uint32_t count);
+void lanes_free_memory(struct mlx5_queue *m, struct lanes *lanes);
 
 /* windows.c */
 

@@ -1,8 +1,13 @@
 """A daemon on a model of a NIC. A model joins the devices of one process, so it has both ends."""
 
+import contextlib
+import json
 import os
 import shlex
+import subprocess
+import sys
 import types
+from pathlib import Path
 
 import pytest
 
@@ -98,3 +103,31 @@ def connectx(nic_daemon, tmp_path):
         return daemon
 
     return start
+
+
+@pytest.fixture
+def gpu_pair():
+    """ask = gpu_pair(daemon, 4, 2), and then ask("put(7)"): see mlx5_tenant.py."""
+    started = []
+    with contextlib.ExitStack() as stack:
+
+        def start(daemon, *channels):
+            command = [sys.executable, Path(__file__).with_name("mlx5_tenant.py")]
+            process = subprocess.Popen(
+                [*command, *map(str, channels or (1, 1))],
+                env=os.environ | daemon.tenant_env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            started.append(stack.enter_context(process))
+
+            def ask(line):
+                print(line, file=process.stdin, flush=True)
+                return json.loads(process.stdout.readline())
+
+            assert ask("put(7)") == 7
+            return ask
+
+        yield start
+    assert not any(process.returncode for process in started)

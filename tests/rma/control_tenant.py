@@ -10,7 +10,7 @@ LIB = ctypes.CDLL(str(Path(os.environ["GPUDX_PREFIX"]) / "lib/libgpudx.so.0"))
 LIB.gpudx_last_error.restype = ctypes.c_char_p
 LIB.gpudx_region_data.restype = ctypes.c_void_p
 GET, PUT, ADD, ALL = 1, 2, 4, 7
-HOST = 0
+HOST, GPU = 0, 1
 U64 = ctypes.c_uint64
 
 
@@ -33,8 +33,8 @@ class Tenant:
     def leave(self):
         LIB.gpudx_disconnect(self.handle)
 
-    def open(self, url="rma://", size=4096, timeout_ms=0):
-        options = struct.pack("=Q6I", 32, HOST, 0, 0, 0, timeout_ms, 0)
+    def open(self, url="rma://", size=4096, timeout_ms=0, memory=HOST, channels=0):
+        options = struct.pack("=Q6I", 32, memory, 0, channels, 0, timeout_ms, 0)
         self.q = made(ctypes.c_void_p, "rma_open_for", 2, self.handle, url.encode(), options)
         self.region = made(ctypes.c_void_p, "region_create", self.handle, HOST, U64(size))
         self.words = (U64 * (size // 8)).from_address(LIB.gpudx_region_data(self.region))
@@ -53,6 +53,9 @@ class Tenant:
 
     def connect(self, address):
         call("rma_connect", self.q, self.peer, address)
+
+    def disconnect(self):
+        call("rma_disconnect", self.q, self.peer)
 
     def pair(self, other):
         ours, theirs = self.offer(), other.offer()

@@ -404,6 +404,32 @@ def test_what_raw_verbs_need(bare, daemon):
     expect(lines, "note", "mlx4_0", "no dma-buf")
 
 
+def test_what_kernels_need_to_post_to_a_connectx(bare, daemon):
+    host, process = bare, f"proc/{daemon.process.pid}"
+    host.write(f"{process}/comm", "gpudxd")
+    assert said(host, "mlx5", socket=daemon.socket) == []
+    host.write(f"{process}/maps", "7f00-7f01 r-xp 0 0:0 1 /usr/lib/gpudx/mlx5.so")
+    expect(said(host, "mlx5", socket=daemon.socket), "problem", "no RDMA device")
+    host.write("sys/bus/pci/drivers/mlx5_core/bind", "")
+    for name, model in [("mlx5_0", "0x1021"), ("mlx5_1", "0x1011")]:
+        folder = f"sys/class/infiniband/{name}"
+        host.write(f"{folder}/fw_ver", "28.39.1002")
+        host.write(f"{folder}/device/device", model)
+        host.link(host.root / folder / "device/driver", "sys/bus/pci/drivers/mlx5_core")
+    host.write("proc/sys/kernel/osrelease", "5.15.0-91-generic")
+    host.write("proc/driver/nvidia/params", 'RegistryDwords: ""')
+    lines = said(host, "mlx5", socket=daemon.socket)
+    expect(lines, "ok", "mlx5_0", "DEVX", "28.39.1002")
+    expect(lines, "warning", "mlx5_1", "no DEVX")
+    expect(lines, "warning", "Linux 5.15", "nvidia-peermem")
+    expect(lines, "warning", "a worker rings", "PeerMappingOverride=1")
+    host.write("proc/sys/kernel/osrelease", "6.1.0-18-amd64")
+    host.write("proc/driver/nvidia/params", 'RegistryDwords: "PeerMappingOverride=1;"')
+    lines = said(host, "mlx5", socket=daemon.socket)
+    expect(lines, "ok", "dma-buf")
+    expect(lines, "ok", "may map")
+
+
 def test_a_host_that_is_not_ready_for_dpdk(bare, daemon):
     host, process = bare, f"proc/{daemon.process.pid}"
     host.write(f"{process}/comm", "gpudxd")

@@ -1,0 +1,55 @@
+"""Two tenants in a process that has a GPU. It evaluates each line that it reads, and answers.
+
+`near` has a GPU queue with as many channels as the first argument says, and `far` a host queue
+with as many as the second. They are a pair, and `there` is far's region.
+"""
+
+import ctypes
+import json
+import os
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "rma"))
+from control_tenant import ALL, GPU, Tenant, call, made
+
+
+def synchronize():
+    assert ctypes.CDLL("libcuda.so.1").cuCtxSynchronize() == 0
+
+
+def attach_gpu_region(tenant):
+    region = made(ctypes.c_void_p, "region_create", tenant.handle, GPU, ctypes.c_uint64(4096))
+    call("rma_attach", tenant.q, region, ctypes.byref(ctypes.c_uint64()))
+
+
+def main():
+    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert cuda.cuCtxPushCurrent_v2(context) == 0
+    near, far = (Tenant(os.environ["GPUDX_SOCKET"]) for _ in range(2))
+    near.open("rma://near", memory=GPU, channels=int(sys.argv[1]), timeout_ms=2000)
+    far.open("rma://far", channels=int(sys.argv[2]), timeout_ms=2000)
+    near.pair(far)
+    there = near.take(far.export(ALL))
+    far.take(near.export(ALL))
+
+    def put(value):
+        near.put(there, value)
+        synchronize()
+        return far.words[0]
+
+    names = {"near": near, "far": far, "put": put, "attach_gpu_region": attach_gpu_region}
+    for line in sys.stdin:
+        try:
+            answer = eval(line, names)
+        except OSError as error:
+            answer = [error.errno, error.strerror]
+        print(json.dumps(answer), flush=True)
+    near.leave()
+    far.leave()
+    cuda.cuCtxPopCurrent_v2(None)
+
+
+if __name__ == "__main__":
+    main()
