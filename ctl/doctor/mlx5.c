@@ -52,7 +52,8 @@ static void check_kernel(struct doctor *d)
 		report(d, OK, NULL, "nvidia-peermem serves regions and raw queues in GPU memory");
 	else if (major > 0)
 		report(d, WARNING, "load nvidia-peermem, or use Linux 6.1 or later",
-		       "Linux %ld.%ld takes no dma-buf for raw queues, which will lie in host memory",
+		       "Linux %ld.%ld takes no dma-buf for raw queues, which will lie in host "
+		       "memory",
 		       major, minor);
 }
 

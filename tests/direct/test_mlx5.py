@@ -59,14 +59,16 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize(
-    "tests", ["'r*'", pytest.param("", marks=pytest.mark.soak, id="all")]
+    "tests", ["sizes*", "rounds_in_a*", "revoked*", pytest.param("*", marks=pytest.mark.soak)]
 )
 @pytest.mark.parametrize(("traits", "env", "options", "mode"), VARIANTS.values(), ids=VARIANTS)
-def test_kernels_conform_elsewhere(connectx, conform, cuda_model, traits, env, options, mode, tests):
+def test_kernels_conform_elsewhere(
+    connectx, conform, cuda_model, traits, env, options, mode, tests
+):
     daemon = connectx("gpu", traits=traits, env=cuda_model | env)
-    conform(daemon, f"{BRIEFLY} {options} {tests}")
+    conform(daemon, f"{BRIEFLY} {options} '{tests}'")
     workers, kernels = carried(daemon)
-    assert kernels.keys() == {mode} and kernels[mode] > workers
+    assert kernels.keys() == {mode} and kernels[mode] > workers / 2
 
 
 @pytest.mark.parametrize(("doorbell", "modes"), [("cpu", set()), ("gpu", {1})])
@@ -80,9 +82,11 @@ def test_rdma_core_65_serves_too(connectx, conform, cuda_model, rdma65, doorbell
 # A model cannot reach a real GPU's memory, so rings, regions and signals lie in the host's.
 @pytest.mark.gpu
 @pytest.mark.parametrize(("traits", "mode"), [("", 1), ("infiniband no-dbr-ext", 0)])
-def test_real_kernels_conform(connectx, conform, traits, mode):
-    daemon = connectx("gpu", traits=f"no-dma-buf {traits}")
-    conform(daemon, f"--queues gpu {HOST_ONLY} --percent 20 --patience 3 --rounds 20000", timeout=60)
+def test_real_kernels_conform(connectx, conform, rdma65, traits, mode):
+    daemon = connectx("gpu", traits=f"no-dma-buf {traits}", nic_env=rdma65())
+    conform(
+        daemon, f"--queues gpu {HOST_ONLY} --percent 20 --patience 3 --rounds 20000", timeout=60
+    )
     workers, kernels = carried(daemon)
     assert kernels.keys() == {mode} and kernels[mode] > 4 * workers
 

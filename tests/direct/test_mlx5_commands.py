@@ -120,7 +120,9 @@ def test_a_path_over_infiniband(connectx, decode):
 def test_a_queue_without_a_record_differs_in_that_alone(connectx, decode, gpu_pair, cuda_model):
     daemon = connectx("gpu", env=cuda_model)
     gpu_pair(daemon)
-    link, lane = [decode(*command) for command in daemon.commands() if command[0] == "CREATE_QP"][:2]
+    link, lane = [decode(*command) for command in daemon.commands() if command[0] == "CREATE_QP"][
+        :2
+    ]
     record = {"dbr_umem_valid", "dbr_umem_id", "dbr_addr"}
     # These layouts are older than send_dbr_mode, which is the top two of three reserved bits.
     assert lane.pop("reserved7") == 1 << 1

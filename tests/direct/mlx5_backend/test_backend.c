@@ -2,7 +2,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "dataplane/rma/mlx5.h"
-#include "tests/harness/harness.h"
+#include "tests/harness/check.h"
 
 #define ENTRIES 128
 #define TIMEOUT_NS 800000000
@@ -44,7 +44,9 @@ static int set_up(void **state)
 	memset(&rig, 0, sizeof(rig));
 	rig.windows[0] = (struct rma_window){ .place = MINE, .address = 0x1000 };
 	rig.windows[1] = (struct rma_window){ .place = THEIRS, .address = 0x2000 };
-	rig.proxy = (struct proxy){ .header = &rig.header, .channels = &rig.channel, .windows = rig.windows };
+	rig.proxy = (struct proxy){ .header = &rig.header,
+				    .channels = &rig.channel,
+				    .windows = rig.windows };
 	rig.link.geometry = (struct gpudx_raw_geometry){ .ring = (char *)rig.ring,
 							 .completions = (char *)rig.completions,
 							 .entry_bits = 7,
@@ -92,15 +94,18 @@ static void the_largest_put_goes_in_pieces_and_ends_with_its_add(void **state)
 	unsigned i = 0;
 
 	(void)state;
-	assert_true(post((struct rma_op){ .size = 1 << 30, .local = MINE, .remote = THEIRS, .signal = THEIRS }));
-	for (; (uint8_t)be32toh(rig.ring[i].control.opmod_idx_opcode) == MLX5_OPCODE_RDMA_WRITE; i++) {
+	assert_true(post((struct rma_op){
+		.size = 1 << 30, .local = MINE, .remote = THEIRS, .signal = THEIRS }));
+	for (; (uint8_t)be32toh(rig.ring[i].control.opmod_idx_opcode) == MLX5_OPCODE_RDMA_WRITE;
+	     i++) {
 		assert_int_equal(be64toh(rig.ring[i].data.addr), 0x1000 + sent);
 		assert_int_equal(be64toh(rig.ring[i].remote.raddr), 0x2000 + sent);
 		assert_int_equal(rig.ring[i].control.fm_ce_se, MLX5_WQE_CTRL_CQ_UPDATE);
 		sent += be32toh(rig.ring[i].data.byte_count);
 	}
 	assert_int_equal(sent, 1 << 30);
-	assert_int_equal((uint8_t)be32toh(rig.ring[i].control.opmod_idx_opcode), MLX5_OPCODE_ATOMIC_FA);
+	assert_int_equal((uint8_t)be32toh(rig.ring[i].control.opmod_idx_opcode),
+			 MLX5_OPCODE_ATOMIC_FA);
 	assert_false(add(0));
 	complete((uint16_t)(i - 1));
 	assert_int_equal(rig.proxy.unfinished, 1);
@@ -120,7 +125,8 @@ static void an_add_to_another_word_is_fenced(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(adds); i++) {
 		assert_true(add(adds[i].offset));
-		assert_int_equal(!!(rig.ring[i].control.fm_ce_se & MLX5_WQE_CTRL_FENCE), adds[i].is_fenced);
+		assert_int_equal(!!(rig.ring[i].control.fm_ce_se & MLX5_WQE_CTRL_FENCE),
+				 adds[i].is_fenced);
 	}
 }
 
@@ -176,10 +182,12 @@ static void a_goodbye_may_overtake_a_completion(void **state)
 int main(void)
 {
 	static const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(the_largest_put_goes_in_pieces_and_ends_with_its_add, set_up),
+		cmocka_unit_test_setup(the_largest_put_goes_in_pieces_and_ends_with_its_add,
+				       set_up),
 		cmocka_unit_test_setup(an_add_to_another_word_is_fenced, set_up),
 		cmocka_unit_test_setup(a_full_ring_has_room_for_a_goodbye, set_up),
-		cmocka_unit_test_setup(a_completion_for_what_was_never_posted_ends_the_link, set_up),
+		cmocka_unit_test_setup(a_completion_for_what_was_never_posted_ends_the_link,
+				       set_up),
 		cmocka_unit_test_setup(silence_ends_the_link_within_the_timeout, set_up),
 		cmocka_unit_test_setup(a_goodbye_may_overtake_a_completion, set_up),
 	};

@@ -245,9 +245,9 @@ static void note_end(const struct object *object)
 	const struct qp *qp = (const struct qp *)object;
 
 	if (object->kind == KIND_QP)
-		note_event("QP device=%u state=%d entries=%u mode=%d executed=%ju", qp->config.device,
-			   qp->state, 1U << qp->config.log_size, qp->config.doorbell,
-			   (uintmax_t)qp->executed);
+		note_event("QP device=%u state=%d entries=%u mode=%d executed=%ju",
+			   qp->config.device, qp->state, 1U << qp->config.log_size,
+			   qp->config.doorbell, (uintmax_t)qp->executed);
 	else if (object->kind == KIND_KEY || object->kind == KIND_UMEM)
 		note_event("%s size=%ju access=%u", names[object->kind], (uintmax_t)memory->size,
 			   memory->access);

@@ -63,7 +63,8 @@ struct end *open_end(enum side side, struct shape shape)
 		assert_ok(gpudx_rma_get_descriptor(e->q, GPUDX_RMA_DESCRIPTOR_VERSION,
 						   &e->descriptor));
 
-	make_area(e, &e->words, settings.has_host_signals ? GPUDX_MEMORY_HOST : e->memory, WORDS * sizeof(uint64_t));
+	make_area(e, &e->words, settings.has_host_signals ? GPUDX_MEMORY_HOST : e->memory,
+		  WORDS * sizeof(uint64_t));
 	make_area(e, &e->data, shape.has_host_data ? GPUDX_MEMORY_HOST : settings.regions,
 		  DATA_BYTES);
 	for (size_t at = 0; at < DATA_BYTES; at += sizeof(noise)) {

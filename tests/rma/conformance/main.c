@@ -53,22 +53,14 @@ static unsigned number_of(const char *text)
 static void parse(int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "near", 1, NULL, 'n' },
-		{ "far", 1, NULL, 'f' },
-		{ "device", 1, NULL, 'd' },
-		{ "far-device", 1, NULL, 'D' },
-		{ "queues", 1, NULL, 'q' },
-		{ "regions", 1, NULL, 'r' },
-		{ "host-signals", 0, NULL, 'H' },
-		{ "fewer-rights", 0, NULL, 'F' },
-		{ "percent", 1, NULL, 'p' },
-		{ "rounds", 1, NULL, 'R' },
-		{ "patience", 1, NULL, 'P' },
-		{ "cut", 1, NULL, 'c' },
-		{ "mend", 1, NULL, 'm' },
-		{ "stalls", 0, NULL, 's' },
-		{ "skip", 1, NULL, 'S' },
-		{ NULL, 0, NULL, 0 },
+		{ "near", 1, NULL, 'n' },         { "far", 1, NULL, 'f' },
+		{ "device", 1, NULL, 'd' },       { "far-device", 1, NULL, 'D' },
+		{ "queues", 1, NULL, 'q' },       { "regions", 1, NULL, 'r' },
+		{ "host-signals", 0, NULL, 'H' }, { "fewer-rights", 0, NULL, 'F' },
+		{ "percent", 1, NULL, 'p' },      { "rounds", 1, NULL, 'R' },
+		{ "patience", 1, NULL, 'P' },     { "cut", 1, NULL, 'c' },
+		{ "mend", 1, NULL, 'm' },         { "stalls", 0, NULL, 's' },
+		{ "skip", 1, NULL, 'S' },         { NULL, 0, NULL, 0 },
 	};
 	const char *regions = NULL;
 	int option;
