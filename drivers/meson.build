@@ -45,6 +45,7 @@ drivers = declare_dependency(
 # `const struct driver NAME_driver`. It is left out if a dependency was not found.
 plugins = {}
 subdir('dpdk')
+subdir('efa')
 subdir('fabric')
 subdir('verbs')
 subdir('mlx5')

@@ -8,4 +8,4 @@ const struct driver *const drivers[] = {
 	NULL,
 };
 
-const char *const plugin_names[] = { "dpdk", "fabric", "mlx5", "verbs", "xdp", NULL };
+const char *const plugin_names[] = { "dpdk", "efa", "fabric", "mlx5", "verbs", "xdp", NULL };

@@ -5,14 +5,17 @@
 
 /* The low bits stay the memory's own, or the NIC could not map it in large pages. */
 #define RANDOM_BITS ((UINT64_C(1) << 62) - 2 * MiB)
+#define FEWER_RANDOM_BITS ((UINT64_C(1) << 46) - 2 * MiB)
 
-static int pick_address(uint64_t start, uint64_t *ret, struct error *error)
+static int pick_address(const struct verbs_port *port, uint64_t start, uint64_t *ret,
+			struct error *error)
 {
 	uint64_t random;
 
 	if (getrandom(&random, sizeof(random), 0) < 0)
 		return fail_errno(error, "getrandom");
-	*ret = (random & RANDOM_BITS) | start % (2 * MiB);
+	*ret = (random & (port->has_short_addresses ? FEWER_RANDOM_BITS : RANDOM_BITS)) |
+	       start % (2 * MiB);
 	return 0;
 }
 
@@ -33,7 +36,7 @@ static int refused(const struct verbs_port *port, uint64_t size, struct error *e
 int verbs_register(const struct verbs_port *port, void *start, uint64_t size, unsigned access,
 		   struct registration *ret, struct error *error)
 {
-	if (pick_address((uintptr_t)start, &ret->address, error) < 0)
+	if (pick_address(port, (uintptr_t)start, &ret->address, error) < 0)
 		return error_result(error);
 	ret->mr = ibv_reg_mr_iova2(port->pd, start, size, ret->address, access);
 	return ret->mr ? 0 : refused(port, size, error);
@@ -55,7 +58,7 @@ int verbs_register_again(const struct verbs_port *port, const struct pinned *pin
 	if (!pinned->is_dma_buf)
 		return verbs_register(port, m->host ? m->host : (char *)m->gpu, pinned->size,
 				      access, ret, error);
-	if (pick_address(0, &ret->address, error) < 0)
+	if (pick_address(port, 0, &ret->address, error) < 0)
 		return error_result(error);
 	ret->mr = ibv_reg_dmabuf_mr(port->pd, 0, pinned->size, ret->address, pinned->dma_buf,
 				    (int)access);

@@ -13,7 +13,8 @@ struct verbs_port {
 	struct ibv_gid_entry gid; /* with its index, and the port's number */
 	uint16_t pkey_index;
 	uint8_t traffic_class, service_level;
-	unsigned more_access; /* that every registration asks for */
+	unsigned more_access;     /* that every registration asks for */
+	bool has_short_addresses; /* it is known to take only those that a process might have */
 };
 
 /* The devices of one vendor, for a driver that opens them in its own way. */
