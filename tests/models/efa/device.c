@@ -48,6 +48,7 @@ static void start_engine(void)
 	traits = efa_model_traits(wanted);
 	traits.split_keys = 0;
 	traits.cut_file = getenv("GPUDX_EFA_CUT");
+	traits.log_file = getenv("GPUDX_EFA_LOG");
 	model = efa_model_new(&traits);
 	efa_model_cut(model, NOWHERE, true);
 }

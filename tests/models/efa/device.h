@@ -4,6 +4,7 @@
  *
  *   GPUDX_EFA_MODEL   the traits of engine.h; read whenever the first device is opened
  *   GPUDX_EFA_CUT     names a file; while that exists, every link is cut
+ *   GPUDX_EFA_LOG     names a file, for the counts of each queue pair's requests
  *
  * As with the kernel's driver, a completion queue in a dma-buf has no doorbell. There are no UD
  * queue pairs, completion counters or senders' addresses in completions.

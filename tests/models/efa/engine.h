@@ -55,6 +55,8 @@ struct efa_model_traits {
 	uint32_t fail_at, fail_every, fail_status;
 	/* While this file exists, every link is cut. */
 	const char *cut_file;
+	/* Gets a line for each queue pair that is freed, which counts its requests by kind. */
+	const char *log_file;
 };
 
 /* The defaults, changed by `words`, which may be NULL. */
@@ -69,6 +71,8 @@ void efa_model_free(struct efa_model *model);
 /* One pass over every queue, for a model without threads. False once nothing is under way. */
 bool efa_model_step(struct efa_model *model);
 
+/* While it is paused, it looks at no queue. */
+void efa_model_pause(struct efa_model *model, bool is_paused);
 /* The next `count` RDMA requests end with `status`. */
 void efa_model_fail(struct efa_model *model, uint32_t count, uint8_t status);
 /* Requests from and to a device whose link is cut get no answer. */

@@ -103,6 +103,13 @@ void efa_model_fail(struct efa_model *model, uint32_t count, uint8_t status)
 	atomic_store(&model->to_fail, count);
 }
 
+void efa_model_pause(struct efa_model *model, bool is_paused)
+{
+	LOCKED(model);
+
+	model->is_paused = is_paused;
+}
+
 static void check_device(unsigned device)
 {
 	if (device >= EFA_MODEL_DEVICES)
@@ -321,10 +328,24 @@ void efa_model_qp_set(struct efa_model_qp *qp, struct efa_model_qp_mode mode)
 	qp->mode = mode;
 }
 
+static void log_counts(const struct efa_model_qp *qp)
+{
+	const char *name = qp->pd->model->traits.log_file;
+	FILE *log = name ? fopen(name, "ae") : NULL;
+
+	if (!log)
+		return;
+	fprintf(log, "messages=%ju rdma=%ju inline=%ju wide_ids=%ju wide_entries=%ju overtaken=%ju\n",
+		qp->messages, qp->fetched - qp->messages, qp->inlined, qp->with_wide_ids,
+		qp->setup.entry_bytes > 64 ? qp->fetched : 0, qp->overtaken);
+	fclose(log);
+}
+
 void efa_model_qp_free(struct efa_model_qp *qp)
 {
 	LOCKED(qp->pd->model);
 
+	log_counts(qp);
 	drop_requests(qp);
 	qp->pd->model->qps[qp->number - FIRST_QP] = NULL;
 	qp->pd->users--;

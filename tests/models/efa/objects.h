@@ -97,6 +97,7 @@ struct efa_model_qp {
 	struct request **requests, *storage;
 	uint32_t executed, held;
 	uint64_t fetched, latest, random;
+	uint64_t messages, inlined, with_wide_ids, overtaken;
 	uint64_t answered; /* a bit for each device */
 	bool is_cut;
 
@@ -122,6 +123,7 @@ struct efa_model {
 	/* A worker reads under this for a pass; set-up writes. */
 	pthread_rwlock_t lock;
 	uint8_t fail_status;
+	bool is_paused;
 	uint64_t cut; /* a bit for each device */
 	struct list pds, cqs;
 	unsigned next_qp, next_ah, next_key;

@@ -68,6 +68,9 @@ uint32_t efa_fetch(struct efa_model_qp *qp, uint64_t now_ns)
 		struct request *request = qp->requests[qp->held++];
 
 		efa_decode(qp, qp->fetched++, request);
+		qp->messages += request->operation == SEND;
+		qp->inlined += request->is_inline;
+		qp->with_wide_ids += request->id > UINT16_MAX;
 		if (qp->pd->model->traits.reorder && random_below(qp, STRAGGLERS) == 0)
 			request->not_before_ns = now_ns + random_below(qp, STRAGGLE_NS);
 	}
@@ -108,6 +111,7 @@ static uint32_t execute_some(struct efa_model_qp *qp, struct efa_model_counts *c
 			continue;
 		}
 		counts->overtaken += request->index < qp->latest;
+		qp->overtaken += request->index < qp->latest;
 		qp->latest = MAX(qp->latest, request->index);
 		swap(qp, i, qp->executed++);
 	}
@@ -166,6 +170,9 @@ static struct pass run_pass(struct worker *worker, uint64_t now_ns)
 
 	pthread_rwlock_rdlock(&model->lock);
 	list_for_each(struct efa_model_qp, qp, &worker->qps, link) {
+		if (model->is_paused)
+			break;
+
 		uint32_t fetched = efa_fetch(qp, now_ns);
 
 		worker->counts.fetched += fetched;
