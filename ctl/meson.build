@@ -3,6 +3,7 @@ executable(
   'devices.c',
   'doctor/doctor.c',
   'doctor/dpdk.c',
+  'doctor/efa.c',
   'doctor/files.c',
   'doctor/host.c',
   'doctor/links.c',

@@ -74,6 +74,7 @@ static int examine(const struct invocation *call, struct error *error)
 	check_peers(&d, &pci);
 	check_rdma(&d);
 	check_dpdk(&d);
+	check_efa(&d);
 	check_verbs(&d);
 	check_mlx5(&d);
 	check_xdp(&d);

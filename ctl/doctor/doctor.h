@@ -44,6 +44,7 @@ void check_peers(struct doctor *d, const struct pci_list *pci);
 void check_rdma(struct doctor *d);
 bool daemon_has_dpdk(const struct doctor *d);
 void check_dpdk(struct doctor *d);
+void check_efa(struct doctor *d);
 void check_verbs(struct doctor *d);
 void check_mlx5(struct doctor *d);
 void check_xdp(struct doctor *d);

@@ -379,6 +379,28 @@ def test_rdma_ports(host):
     assert said(host, "rdma") == lines[:3]
 
 
+def test_what_efa_needs(bare, daemon):
+    host, process = bare, f"proc/{daemon.process.pid}"
+    plugin = "7f00-7f01 r-xp 0 0:0 1 /usr/lib/gpudx/efa.so\n7f02-7f03 r-xp 0 0:0 2 /usr/lib/"
+    host.write(f"{process}/comm", "gpudxd")
+    assert said(host, "efa", socket=daemon.socket) == []
+    host.write(f"{process}/maps", f"{plugin}libefa.so.1.2.44.0")
+    host.write("proc/driver/nvidia/params", 'RegistryDwords: ""')
+    lines = said(host, "efa", socket=daemon.socket)
+    expect(lines, "problem", "no EFA device")
+    expect(lines, "warning", "fabric stands in", "rdma-core 59")
+    expect(lines, "note", "PeerMappingOverride=1")
+
+    host.write(f"{process}/maps", f"{plugin}libefa.so.1.4.59.0")
+    host.write("proc/driver/nvidia/params", 'RegistryDwords: "PeerMappingOverride=1;"')
+    host.write("sys/class/infiniband/rdmap0s6/device/vendor", "0x1d0f")
+    host.write("sys/bus/pci/drivers/efa/bind", "")
+    host.link(host.root / "sys/class/infiniband/rdmap0s6/device/driver", "sys/bus/pci/drivers/efa")
+    lines = said(host, "efa", socket=daemon.socket)
+    expect(lines, "ok", "1 EFA device")
+    assert len(lines) == 1
+
+
 def test_what_raw_verbs_need(bare, daemon):
     host, process = bare, f"proc/{daemon.process.pid}"
     host.write(f"{process}/comm", "gpudxd")

@@ -5,7 +5,6 @@ model_kernels = [
   'tests/datatype/calls.cu',
   'tests/direct/stress/kernels.cu',
   'tests/models/cuda/probes.cu',
-  'tests/rma/conformance/kernels.cu',
 ]
 
 add_languages('cpp', native: false)
@@ -38,23 +37,40 @@ on_simt = {
   'override_options': 'cpp_std=c++17',
 }
 
+kernel_args = simt_args + kernel_checks
+model_parts = [
+  static_library(
+    'cuda-calls',
+    'kernels.c',
+    'libcuda.c',
+    'memory.c',
+    'work.c',
+    include_directories: project_inc,
+  ),
+  static_library('simt', '../simt/simt.cpp', cpp_args: simt_args, kwargs: on_simt),
+  static_library('kernels', kernel_sources, cpp_args: kernel_args, kwargs: on_simt),
+]
+conformance_source = configure_file(
+  input: 'kernel.cpp.in',
+  output: 'conformance_kernels.cpp',
+  configuration: {'source': 'tests/rma/conformance/kernels.cu'},
+)
+
 # In a folder of its own, so that nothing loads it by accident.
 shared_library(
   'cuda',
-  'kernels.c',
-  'libcuda.c',
-  'memory.c',
-  'work.c',
-  link_whole: [
-    static_library('simt', '../simt/simt.cpp', cpp_args: simt_args, kwargs: on_simt),
-    static_library('kernels', kernel_sources, cpp_args: simt_args + kernel_checks, kwargs: on_simt),
-  ],
-  include_directories: project_inc,
+  link_whole: model_parts + static_library(
+    'conformance-kernels',
+    conformance_source,
+    cpp_args: kernel_args,
+    kwargs: on_simt,
+  ),
   dependencies: [threads, m],
   soversion: 1,
   install: true,
   install_dir: tests_dir / 'cuda-model',
 )
+subdir('v1')
 
 if nvcc.found()
   static_library('cuda-declarations', cuda_objects.process('declarations.cu'))
