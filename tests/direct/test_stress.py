@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 
-each_nic = pytest.mark.parametrize("nic", ["mlx5"])
+each_nic = pytest.mark.parametrize("nic", ["efa", "mlx5"])
 
 
 @each_nic
@@ -23,6 +23,7 @@ def test_on_a_gpu(nic, prefix, run_cmocka):
     wrapper = shlex.split(os.environ.get("GPUDX_GPU_WRAPPER", ""))
     threads = min(8, max(1, len(os.sched_getaffinity(0)) // 2))
     run_cmocka(
-        *("env", f"GPUDX_CONNECTX_THREADS={threads}", *wrapper),
+        *("env", f"GPUDX_CONNECTX_THREADS={threads}", f"GPUDX_EFA_MODEL=threads={threads}"),
+        *wrapper,
         *(prefix / f"libexec/gpudx-tests/stress-{nic}", str(10**5 if wrapper else 10**8)),
     )

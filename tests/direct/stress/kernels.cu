@@ -1,3 +1,4 @@
+#include <gpudx/efa.cuh>
 #include <gpudx/mlx5.cuh>
 
 #include "dataplane/kernel.cuh"
@@ -99,9 +100,30 @@ __device__ void stress(const stress_args &args)
 	shared->error = status == -EIO ? error(q) : 0;
 }
 
+namespace efa = gpudx::detail::efa;
 namespace mlx5 = gpudx::detail::mlx5;
 
+/* Queues with 16-bit ids get the first version's code. */
+__device__ int post_to_efa(gpudx_raw_queue *q, const gpudx_raw_request *requests, unsigned count,
+			   bool defer, uint64_t timeout_ns, const uint32_t *stop)
+{
+	if (q->geometry.flags & GPUDX_RAW_HAS_WIDE_IDS)
+		return efa::post<2>(q, requests, count, defer, timeout_ns, stop);
+	return efa::post<1>(q, requests, count, defer, timeout_ns, stop);
+}
+
+__device__ int drain_efa(gpudx_raw_queue *q, uint64_t timeout_ns, const uint32_t *stop)
+{
+	return q->geometry.flags & GPUDX_RAW_HAS_WIDE_IDS ? efa::drain<2>(q, timeout_ns, stop)
+							  : efa::drain<1>(q, timeout_ns, stop);
+}
+
 } // namespace
+
+GPUDX_KERNEL(stress_efa, stress_args, 256)
+{
+	stress<post_to_efa, drain_efa, efa::error>(args);
+}
 
 GPUDX_KERNEL(stress_mlx5, stress_args, 256)
 {

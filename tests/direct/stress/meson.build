@@ -13,7 +13,7 @@ if nvcc.found()
   )
 endif
 
-stress_models = has_mlx5_model ? {'mlx5': connectx_engine} : {}
+stress_models = has_mlx5_model ? {'efa': efa_engine, 'mlx5': connectx_engine} : {}
 
 foreach nic, model : stress_models
   executable(
