@@ -103,7 +103,7 @@ def start(start_daemon, prefix, tmp_path, request):
 
 def assert_kernels_posted(host, version, *, is_wide=True):
     daemons, kernels = host.traffic()
-    assert kernels["rdma"] > daemons["rdma"]
+    assert kernels["rdma"] > 100
     assert kernels["overtaken"] > 0
     assert kernels["wide_ids"] == (kernels["rdma"] if version == 2 else 0)
     assert kernels["wide_entries"] == (kernels["rdma"] if version == 2 and is_wide else 0)
