@@ -11,6 +11,7 @@ install_headers(
   'gpudx/packet.h',
   'gpudx/place.h',
   'gpudx/raw_layout.h',
+  'gpudx/raw_post.cuh',
   'gpudx/ring.h',
   'gpudx/rma.cuh',
   'gpudx/rma.h',

@@ -8,7 +8,7 @@
 namespace direct
 {
 
-using detail::mlx5::fence_for;
+using detail::fence_for;
 using detail::mlx5::fetch_add;
 
 constexpr unsigned rounds_a_look = 8; /* at the clock */

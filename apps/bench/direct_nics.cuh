@@ -88,7 +88,7 @@ struct mlx5 {
 	static __device__ void ring(const gpudx_raw_geometry &g, uint64_t next)
 	{
 		gpudx_mlx5_set_record(&g, (uint32_t)next);
-		detail::mlx5::fence_for(g);
+		detail::fence_for(g);
 		gpudx_io_store64(g.doorbell, gpudx_mlx5_doorbell(g.number, (uint32_t)next));
 	}
 

@@ -14,7 +14,8 @@ static void check_devices(struct doctor *d)
 	for (int i = 0; i < devices.count; i++) {
 		const char *name = devices.entries[i]->d_name;
 		const char *driver = strrchr(
-			resolve(d, PATH("/sys/class/infiniband/%s/device/driver", name), &link), '/');
+			resolve(d, PATH("/sys/class/infiniband/%s/device/driver", name), &link),
+			'/');
 
 		count += driver && strcmp(driver, "/efa") == 0;
 	}

@@ -8,23 +8,10 @@
 #define GPUDX_EFA_CUH
 
 #include <gpudx/efa.h>
-#include <gpudx/rma_post.cuh>
+#include <gpudx/raw_post.cuh>
 
 namespace gpudx::detail::efa
 {
-
-__device__ __forceinline__ uint64_t add(uint64_t *word, uint64_t n)
-{
-	return atomicAdd(reinterpret_cast<unsigned long long *>(word), n);
-}
-
-__device__ __forceinline__ void fence_device(const gpudx_raw_geometry &g)
-{
-	if (g.flags & GPUDX_RAW_IS_REMOTE)
-		fence_system();
-	else
-		fence_gpu();
-}
 
 __device__ __forceinline__ void store_doorbell(const gpudx_raw_geometry &g, uint32_t count)
 {
@@ -36,49 +23,149 @@ __device__ __forceinline__ void store_doorbell(const gpudx_raw_geometry &g, uint
 #endif
 }
 
+/* Tells the device of `written` requests, unless another thread is ringing. Returns whether. */
+__device__ __forceinline__ bool try_to_ring(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
+					    uint64_t written)
+{
+	uint64_t rung = gpudx_dev_or_acquire64(GPUDX_EFA_RUNG(q), 1);
+
+	if (rung % 2)
+		return false;
+	if (rung / 2 < written) {
+		/* Each writer has fenced its own entry for the device. */
+		store_doorbell(g, (uint32_t)written);
+		/* Neither the next doorbell nor the next batch's entries may overtake this one. */
+		fence_for(g);
+		rung = 2 * written;
+	}
+	gpudx_dev_store64(GPUDX_EFA_RUNG(q), rung);
+	return true;
+}
+
 /* Returns once the device has been told of `count` requests. One ring serves all that are written.
  */
-__device__ __forceinline__ void ring(gpudx_raw_queue *q, uint64_t count)
+__device__ __forceinline__ void ring(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
+				     uint64_t count)
 {
 	for (;; gpudx_pause()) {
 		uint64_t rung = gpudx_dev_load64(GPUDX_EFA_RUNG(q));
-		uint64_t written = gpudx_dev_load64(GPUDX_EFA_WRITTEN(q));
+		uint64_t written = gpudx_dev_load_acquire64(GPUDX_EFA_WRITTEN(q));
 
-		if (rung / 2 >= count)
+		if (rung / 2 >= count ||
+		    (rung % 2 == 0 && written >= count && try_to_ring(q, g, written)))
 			return;
-		if (rung % 2 || written < count ||
-		    !gpudx_dev_cas64(GPUDX_EFA_RUNG(q), rung, rung + 1))
-			continue;
-		/* Each writer has fenced its own entry for the device. */
-		fence_gpu();
-		store_doorbell(q->geometry, (uint32_t)written);
-		/* Neither the next doorbell nor the next batch's entries may overtake this one. */
-		fence_device(q->geometry);
-		gpudx_dev_store64(GPUDX_EFA_RUNG(q), 2 * written);
-		return;
 	}
 }
 
-/* Retires what has completed, unless another thread is at it. It never waits. */
-template <unsigned Version = GPUDX_RMA_DESCRIPTOR_VERSION>
-__device__ __noinline__ void poll(gpudx_raw_queue *q)
+/* The lanes of a warp that act together. The first is their leader. */
+struct team {
+	uint32_t lanes;
+
+	__device__ __forceinline__ uint32_t size() const
+	{
+		return __popc(lanes);
+	}
+
+	__device__ __forceinline__ uint32_t rank() const
+	{
+		return __popc(lanes & ((1U << warp::rank()) - 1));
+	}
+
+	template <class T>
+	__device__ __forceinline__ T leaders(T value) const
+	{
+		return __shfl_sync(lanes, value, __ffs((int)lanes) - 1);
+	}
+
+	/* How many lanes say yes before the first that does not. */
+	__device__ __forceinline__ uint32_t leading(bool is_so) const
+	{
+		uint32_t others = __ballot_sync(lanes, !is_so);
+
+		return __popc(lanes & (others - 1) & ~others);
+	}
+};
+
+/* Marks its request as done, in whatever order the device has finished them. */
+template <unsigned Version>
+__device__ __forceinline__ void take(gpudx_raw_queue *q, uint64_t number, uint32_t head,
+				     uint64_t retired, uint32_t span)
 {
-	const gpudx_raw_geometry &g = q->geometry;
-	uint64_t word = gpudx_dev_load64(GPUDX_EFA_REAPED(q)), reaped = word / 2;
+	bool is_stray = (uint16_t)(head - retired) >= span;
 
-	if (word % 2 ||
-	    !gpudx_efa_has_come(&g, reaped,
-				gpudx_sys_load32(gpudx_efa_completion_of(&g, reaped))) ||
-	    !gpudx_dev_cas64(GPUDX_EFA_REAPED(q), word, word + 1))
+	if (is_stray || gpudx_efa_status(head))
+		gpudx_efa_fail(q, Version, number,
+			       is_stray ? GPUDX_EFA_STRAY : gpudx_efa_status(head));
+	if (!is_stray)
+		atomicOr(reinterpret_cast<unsigned long long *>(GPUDX_EFA_DONE(q)) +
+				 head % GPUDX_EFA_MAX_SPAN / 64,
+			 1ULL << head % 64);
+}
+
+/* Retires what has completed, unless another team is at it. It never waits. */
+template <unsigned Version>
+__device__ __noinline__ void reap(gpudx_raw_queue *q, team t)
+{
+	constexpr uint32_t at_once = 4; /* loads that a lane has in flight */
+	const gpudx_raw_geometry g = q->geometry;
+	uint32_t rank = t.rank(), span = gpudx_efa_span(&g), count;
+	uint64_t word = 1, retired = 0;
+
+	if (rank == 0) {
+		word = gpudx_dev_load64(GPUDX_EFA_REAPED(q));
+		if (word % 2 == 0 &&
+		    gpudx_efa_has_come(&g, word / 2,
+				       gpudx_sys_load32(gpudx_efa_completion_of(&g, word / 2))))
+			word = gpudx_dev_or_acquire64(GPUDX_EFA_REAPED(q), 1);
+		else
+			word = 1;
+		if (word % 2 == 0)
+			retired = gpudx_dev_load64(GPUDX_EFA_RETIRED(q));
+	}
+	__syncwarp(t.lanes);
+	word = t.leaders(word);
+	if (word % 2)
 		return;
-	fence_gpu();
+	retired = t.leaders(retired);
 
-	uint64_t retired = gpudx_efa_reap(q, Version, &reaped);
+	uint64_t next = word / 2;
 
-	/* Acquires what reads have fetched, and releases that and any error. */
-	fence_device(g);
-	gpudx_dev_store64(GPUDX_EFA_RETIRED(q), retired);
-	gpudx_dev_store_release64(GPUDX_EFA_REAPED(q), 2 * reaped);
+	do {
+		uint32_t heads[at_once];
+
+#pragma unroll
+		for (uint32_t i = 0; i < at_once; i++)
+			heads[i] = gpudx_sys_load32(
+				gpudx_efa_completion_of(&g, next + i * t.size() + rank));
+		count = t.size();
+#pragma unroll
+		for (uint32_t i = 0; i < at_once; i++) {
+			if (count < t.size())
+				break;
+			count = t.leading(gpudx_efa_has_come(&g, next + rank, heads[i]));
+			if (rank < count)
+				take<Version>(q, next + rank, heads[i], retired, span);
+			next += count;
+		}
+	} while (count == t.size());
+
+	/* Acquires what reads have fetched, and releases that, the marks and any error. */
+	fence_for(g);
+	__syncwarp(t.lanes);
+	if (rank)
+		return;
+	if (g.record)
+		gpudx_sys_store32(g.record, (uint32_t)next & 0xffff);
+	gpudx_dev_store_release64(GPUDX_EFA_RETIRED(q),
+				  gpudx_efa_retire(GPUDX_EFA_DONE(q), retired));
+	gpudx_dev_store_release64(GPUDX_EFA_REAPED(q), 2 * next);
+}
+
+/* The same for a thread alone. */
+template <unsigned Version = GPUDX_RMA_DESCRIPTOR_VERSION>
+__device__ __forceinline__ void poll(gpudx_raw_queue *q)
+{
+	reap<Version>(q, { 1U << warp::rank() });
 }
 
 /* After -EIO: gpudx_efa_tag() of the route, above 8 bits of status. */
@@ -94,51 +181,48 @@ __device__ __forceinline__ bool is_idle(const gpudx_raw_queue *q)
 
 	if (numbered == 0)
 		return true;
-	return gpudx_sys_load_acquire64(GPUDX_EFA_RETIRED(q)) >= numbered && !error(q);
+	return gpudx_dev_load_acquire64(GPUDX_EFA_RETIRED(q)) >= numbered && !error(q);
 }
 
-/* One step of a wait for the device, after its first. */
-__device__ __forceinline__ int keep_waiting(uint64_t *start, uint64_t timeout_ns,
-					    const uint32_t *stop)
+/* Returns how many of `wanted` requests have room now, or -EIO. */
+__device__ __forceinline__ int try_to_admit(gpudx_raw_queue *q, uint32_t span, uint32_t wanted)
 {
-	uint32_t status = stop ? gpudx_dev_load32(stop) : 0;
+	uint64_t limit = gpudx_dev_load64(GPUDX_EFA_RETIRED(q)) + span;
+	uint64_t admitted = gpudx_dev_load64(GPUDX_EFA_ADMITTED(q));
 
-	if (status)
-		return -(int)status;
-	if (gpudx_expired(start, timeout_ns))
-		return -ETIMEDOUT;
-	gpudx_pause();
-	return 0;
+	if (error(q))
+		return -EIO;
+	if (admitted >= limit)
+		return 0;
+
+	/* Unlike a number, room can be handed back. */
+	int64_t room = (int64_t)(limit - fetch_add(GPUDX_EFA_ADMITTED(q), wanted));
+	uint32_t got = room <= 0 ? 0 : room < wanted ? (uint32_t)room : wanted;
+
+	if (got < wanted)
+		fetch_add(GPUDX_EFA_ADMITTED(q), (uint64_t)got - wanted);
+	return (int)got;
 }
 
-/* Returns how many of `wanted` requests have room, from 1, or a status. */
+/* Returns for how many of the team's lanes there is room, from 1, or a status. */
 template <unsigned Version>
-__device__ __forceinline__ int admit(gpudx_raw_queue *q, uint32_t wanted, uint64_t timeout_ns,
-				     const uint32_t *stop)
+__device__ __forceinline__ int admit(gpudx_raw_queue *q, const gpudx_raw_geometry &g, team t,
+				     patience &limit)
 {
-	uint32_t span = gpudx_efa_span(&q->geometry);
-	uint64_t start = 0;
+	for (unsigned ns = 0;; ns = min(2 * ns + 32, longest_nap_ns)) {
+		int result = 0;
 
-	for (bool has_polled = false;; has_polled = true) {
-		uint64_t limit = gpudx_dev_load64(GPUDX_EFA_RETIRED(q)) + span;
-		uint64_t admitted = gpudx_dev_load64(GPUDX_EFA_ADMITTED(q));
-
-		if (error(q))
-			return -EIO;
-		if (admitted < limit) {
-			/* Unlike a number, room can be handed back. */
-			int64_t room = (int64_t)(limit - add(GPUDX_EFA_ADMITTED(q), wanted));
-			uint32_t got = room <= 0 ? 0 : room < wanted ? (uint32_t)room : wanted;
-
-			if (got < wanted)
-				add(GPUDX_EFA_ADMITTED(q), (uint64_t)got - wanted);
-			if (got)
-				return (int)got;
+		if (t.rank() == 0) {
+			result = try_to_admit(q, gpudx_efa_span(&g), min(t.size(), g.max_batch));
+			/* Even a call that may not wait looks for completions once. */
+			if (result == 0 && ns)
+				result = limit.wait(false, ns);
+			if (result == 0)
+				ring(q, g, gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)));
 		}
-		if (int status = has_polled ? keep_waiting(&start, timeout_ns, stop) : 0)
-			return status;
-		ring(q, gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)));
-		poll<Version>(q);
+		if ((result = t.leaders(result)))
+			return result;
+		reap<Version>(q, t);
 	}
 }
 
@@ -195,51 +279,50 @@ __device__ __forceinline__ int post(gpudx_raw_queue *q, const gpudx_raw_request 
 		return -EOPNOTSUPP;
 
 	const gpudx_raw_geometry &g = q->geometry;
-	uint32_t below = (1U << warp::rank()) - 1, group = __activemask();
+	patience limit = { timeout_ns, stop, 0 };
+	team t = { __activemask() };
 
 	/* The leader waits for them all, so they must be as patient as it is. */
-	if (group & (group - 1))
-		group = __match_any_sync(group, (uintptr_t)q) & __match_any_sync(group, timeout_ns);
+	if (t.size() > 1)
+		t.lanes = __match_any_sync(t.lanes, (uintptr_t)q) &
+			  __match_any_sync(t.lanes, timeout_ns);
 	for (;;) {
-		uint32_t rank = __popc(group & below);
-		int leader = __ffs((int)group) - 1, served = 0;
+		int served = admit<Version>(q, g, t, limit);
+		uint32_t rank = t.rank();
 		uint64_t first = 0;
 
-		if (rank == 0) {
-			served = admit<Version>(q, min((uint32_t)__popc(group), g.max_batch),
-						timeout_ns, stop);
-			if (served > 0)
-				first = add(GPUDX_EFA_NUMBERED(q), (uint64_t)served);
-			/* The device takes only so many entries between two rings. */
-			if (served > 0 && first + served > g.max_batch)
-				ring(q, first + served - g.max_batch);
-		}
-		served = __shfl_sync(group, served, leader);
-		first = __shfl_sync(group, first, leader);
 		if (served < 0)
 			return served;
+		if (rank == 0) {
+			first = fetch_add(GPUDX_EFA_NUMBERED(q), (uint64_t)served);
+			/* The device takes only so many entries between two rings. */
+			if (first + served > g.max_batch)
+				ring(q, g, first + served - g.max_batch);
+		}
+		first = t.leaders(first);
 
 		bool is_served = (int)rank < served;
+		bool is_urgent = __any_sync(t.lanes, is_served && !defer);
 		gpudx_efa_entry entry = {};
 
 		if (is_served)
 			entry = gpudx_efa_prepare(&g, Version, first + rank, *requests);
-		write_entries<Version>(g, first, (uint32_t)served, group, rank, entry);
-		/* This covers the thread's earlier writes too, which the device may be about to
-		 * read. */
-		fence_device(g);
-		__syncwarp(group);
+		write_entries<Version>(g, first, (uint32_t)served, t.lanes, rank, entry);
 
-		bool is_urgent = __any_sync(group, is_served && !defer);
+		uint64_t written = rank == 0 ? gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)) : 0;
 
+		/* This also covers the thread's earlier writes, which the device may read. */
+		fence_for(g);
+		__syncwarp(t.lanes);
 		if (rank == 0) {
-			while (gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)) != first)
+			while (written != first &&
+			       (written = gpudx_dev_load64(GPUDX_EFA_WRITTEN(q))) != first)
 				gpudx_pause();
 			gpudx_dev_store64(GPUDX_EFA_WRITTEN(q), first + served);
-			if (is_urgent)
-				ring(q, first + served);
+			if (is_urgent && !try_to_ring(q, g, first + served))
+				ring(q, g, first + served);
 		}
-		group = __ballot_sync(group, !is_served);
+		t.lanes = __ballot_sync(t.lanes, !is_served);
 		if (is_served)
 			return 0;
 	}
@@ -249,19 +332,19 @@ __device__ __forceinline__ int post(gpudx_raw_queue *q, const gpudx_raw_request 
 template <unsigned Version = GPUDX_RMA_DESCRIPTOR_VERSION>
 __device__ __forceinline__ int drain(gpudx_raw_queue *q, uint64_t timeout_ns, const uint32_t *stop)
 {
-	uint64_t posted = gpudx_dev_load64(GPUDX_EFA_NUMBERED(q)), start = 0;
+	uint64_t posted = gpudx_dev_load64(GPUDX_EFA_NUMBERED(q));
+	patience limit = { timeout_ns, stop, 0 };
 
-	ring(q, posted);
+	ring(q, q->geometry, posted);
 	for (;;) {
 		poll<Version>(q);
 
-		bool is_done = gpudx_sys_load_acquire64(GPUDX_EFA_RETIRED(q)) >= posted;
+		uint64_t retired = gpudx_dev_load_acquire64(GPUDX_EFA_RETIRED(q));
+		bool has_failed = error(q);
 
-		if (error(q))
-			return -EIO;
-		if (is_done)
+		if (retired >= posted && !has_failed)
 			return 0;
-		if (int status = keep_waiting(&start, timeout_ns, stop))
+		if (int status = limit.wait(has_failed, retired + 32 < posted ? 512 : 32))
 			return status;
 	}
 }

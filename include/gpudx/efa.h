@@ -21,8 +21,9 @@
 #define GPUDX_EFA_STRAY 0xff
 
 /* Counts of requests, which only grow, in a queue's `indices`. */
-#define GPUDX_EFA_ADMITTED(q) (&(q)->indices[0][0]) /* have room; briefly, also some that do not   \
-						     */
+#define GPUDX_EFA_ADMITTED(q)                                                                      \
+	(&(q)->indices[0][0]) /* have room; briefly, also some that do not                         \
+			       */
 #define GPUDX_EFA_NUMBERED(q) (&(q)->indices[0][1])
 #define GPUDX_EFA_RETIRED(q) (&(q)->indices[0][2]) /* complete, as are all before them */
 #define GPUDX_EFA_ERROR(q) (&(q)->indices[0][3])   /* no count: tag:24 | status:8, or 0 */
@@ -185,51 +186,6 @@ GPUDX_INLINE uint64_t gpudx_efa_retire(uint64_t *done, uint64_t retired)
 		retired += (uint32_t)__builtin_popcountll(run);
 #endif
 	}
-}
-
-/*
- * Reads the completions that have come, from `*reaped` on, in whatever order the device finished
- * them. Returns the new count of retired requests, which the caller publishes. One thread at a
- * time.
- */
-GPUDX_INLINE uint64_t gpudx_efa_reap(struct gpudx_raw_queue *q, unsigned version, uint64_t *reaped)
-{
-	enum {
-		AT_ONCE = 8
-	}; /* loads in flight */
-	const struct gpudx_raw_geometry *g = &q->geometry;
-	uint64_t retired = gpudx_dev_load64(GPUDX_EFA_RETIRED(q)), next = *reaped;
-	uint64_t *done = GPUDX_EFA_DONE(q);
-	uint32_t span = gpudx_efa_span(g), count;
-
-	do {
-		uint32_t heads[AT_ONCE], failed = 0, status = 0;
-
-		for (uint32_t i = 0; i < AT_ONCE; i++)
-			heads[i] = gpudx_sys_load32(gpudx_efa_completion_of(g, next + i));
-		count = 0;
-		for (uint32_t i = 0; i < AT_ONCE; i++) {
-			if (count != i || !gpudx_efa_has_come(g, next + i, heads[i]))
-				continue;
-
-			bool is_stray = (uint16_t)(heads[i] - retired) >= span;
-
-			if (!status) {
-				status = is_stray ? GPUDX_EFA_STRAY : gpudx_efa_status(heads[i]);
-				failed = i;
-			}
-			if (!is_stray)
-				done[heads[i] % GPUDX_EFA_MAX_SPAN / 64] |= 1ULL << heads[i] % 64;
-			count++;
-		}
-		if (status)
-			gpudx_efa_fail(q, version, next + failed, status);
-		next += count;
-	} while (count == AT_ONCE && next - *reaped < span);
-	if (g->record && next != *reaped)
-		gpudx_sys_store32(g->record, (uint32_t)next & 0xffff);
-	*reaped = next;
-	return gpudx_efa_retire(done, retired);
 }
 
 #endif

@@ -19,7 +19,7 @@
 #define GPUDX_MLX5_CUH
 
 #include <gpudx/mlx5.h>
-#include <gpudx/rma_post.cuh>
+#include <gpudx/raw_post.cuh>
 
 namespace gpudx::detail::mlx5
 {
@@ -42,11 +42,6 @@ __device__ __forceinline__ counters *counters_of(const gpudx_raw_queue *q)
 	return (counters *)q->indices;
 }
 
-__device__ __forceinline__ uint64_t fetch_add(uint64_t *word, uint64_t n)
-{
-	return atomicAdd(reinterpret_cast<unsigned long long *>(word), n);
-}
-
 __device__ __forceinline__ bool is_before(uint32_t a, uint32_t b)
 {
 	return (int32_t)(a - b) < 0;
@@ -55,14 +50,6 @@ __device__ __forceinline__ bool is_before(uint32_t a, uint32_t b)
 __device__ __forceinline__ uint32_t quarter_of(const gpudx_raw_geometry &g, uint32_t index)
 {
 	return index & -(gpudx_mlx5_entries(&g) / 4);
-}
-
-__device__ __forceinline__ void fence_for(const gpudx_raw_geometry &g)
-{
-	if (g.flags & GPUDX_RAW_IS_REMOTE)
-		fence_system();
-	else
-		fence_gpu();
 }
 
 __device__ __forceinline__ gpudx_mlx5_progress unpack(uint64_t word)
@@ -93,29 +80,6 @@ __device__ __forceinline__ gpudx_mlx5_progress reap(gpudx_raw_queue *q)
 	return gpudx_dev_cas64(word, before, pack(p)) ? p : unpack(gpudx_dev_load_acquire64(word));
 }
 
-/* A full ring keeps the NIC busy for longer, and a crowd that polled would slow those who post. */
-constexpr unsigned longest_nap_ns = 1024;
-
-/* How long a call may wait for the NIC. */
-struct patience {
-	uint64_t timeout_ns;
-	const uint32_t *stop;
-	uint64_t start;
-
-	/* Pauses and returns 0, or says why to give up. */
-	__device__ __forceinline__ int wait(gpudx_mlx5_progress p, unsigned ns)
-	{
-		if (p.has_failed)
-			return -EIO;
-		if (uint32_t status = gpudx_dev_load32(stop))
-			return -(int)status;
-		if (gpudx_expired(&start, timeout_ns))
-			return -ETIMEDOUT;
-		__nanosleep(ns);
-		return 0;
-	}
-};
-
 __device__ __forceinline__ bool fits(const gpudx_raw_geometry &g, uint64_t end,
 				     gpudx_mlx5_progress p)
 {
@@ -134,7 +98,7 @@ __device__ __forceinline__ int claim(gpudx_raw_queue *q, const gpudx_raw_geometr
 			p = reap(q);
 			if (fits(g, gpudx_dev_load64(&c->claimed) + count, p))
 				break;
-			if (int status = limit.wait(p, ns))
+			if (int status = limit.wait(p.has_failed, ns))
 				return status;
 		}
 	}
@@ -337,7 +301,7 @@ __device__ __forceinline__ int drain_alone(gpudx_raw_queue *q, patience limit)
 
 		if (!p.has_failed && !is_before(p.finished, (uint32_t)end))
 			break;
-		status = limit.wait(p, 32);
+		status = limit.wait(p.has_failed, 32);
 	}
 	return status;
 }

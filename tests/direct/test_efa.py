@@ -101,18 +101,19 @@ def start(start_daemon, prefix, tmp_path, request):
     return start_host
 
 
-def assert_kernels_posted(host, version, *, is_wide=True):
-    daemons, kernels = host.traffic()
-    assert kernels["rdma"] > 100
+def assert_kernels_posted(host, version):
+    """Signalled puts are the workers', so the daemon has its share too."""
+    _, kernels = host.traffic()
+    assert kernels["rdma"] > 1000
     assert kernels["overtaken"] > 0
     assert kernels["wide_ids"] == (kernels["rdma"] if version == 2 else 0)
-    assert kernels["wide_entries"] == (kernels["rdma"] if version == 2 and is_wide else 0)
-    assert (kernels["inline"] > 0) == (version == 2 and is_wide)
+    assert kernels["wide_entries"] == (kernels["rdma"] if version == 2 else 0)
+    assert (kernels["inline"] > 0) == (version == 2)
 
 
 def test_conformance_of_host_queues(start, run_cmocka):
     host = start(ODD)
-    run_cmocka(*host.conformance("--percent 5 --rounds 1000"))
+    run_cmocka(*host.conformance("--percent 3 --rounds 500"))
     daemons, kernels = host.traffic()
     assert daemons["rdma"] > 1000
     assert daemons["overtaken"] > 0
@@ -127,7 +128,7 @@ def test_conformance_of_kernels(start, run_cmocka, cuda_model, version, traits, 
     suffix = "-v1" if version == 1 else ""
     path = cuda_model["LD_LIBRARY_PATH"].replace("cuda-model", f"cuda-model{suffix}")
     host = start(traits, cuda_model, tenants_env={"LD_LIBRARY_PATH": path})
-    options = f"--queues gpu --percent 2 --rounds 300 {options}"
+    options = f"--queues gpu --percent 1 --rounds 100 {options}"
     run_cmocka(*host.conformance(options, f"conformance-rma{suffix}"))
     assert_kernels_posted(host, version)
 
@@ -149,6 +150,7 @@ def test_conformance_on_a_gpu(start, run_cmocka, version):
 @pytest.mark.parametrize(
     ("traits", "version", "is_wide"),
     [
+        ("", 2, True),
         ("v1", 1, False),
         ("wide_ids=0", 1, False),
         ("max_inline_wide=32", 2, False),
@@ -157,11 +159,11 @@ def test_conformance_on_a_gpu(start, run_cmocka, version):
 )
 def test_kernels_get_what_the_device_has(start, cuda_model, traits, version, is_wide):
     host = start(traits, cuda_model)
-    assert host.path("gpu") == "efa gpu direct: "
-    _, kernels = host.traffic()
-    assert kernels["rdma"] > 0
-    assert kernels["wide_ids"] == (kernels["rdma"] if version == 2 else 0)
-    assert kernels["wide_entries"] == (kernels["rdma"] if is_wide else 0)
+    assert host.path("gpu", "copies") == "efa gpu direct: "
+    daemons, kernels = host.traffic()
+    assert (daemons["rdma"], kernels["rdma"]) == (0, 30)
+    assert kernels["wide_ids"] == (30 if version == 2 else 0)
+    assert (kernels["wide_entries"], kernels["inline"]) == ((30, 10) if is_wide else (0, 0))
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,19 @@ static CASE(works)
 	exercise(&p.back);
 }
 
+/* A kernel posts each of these itself: 10 puts, 10 gets and 10 values. */
+static CASE(copies)
+{
+	struct pair p = open_and_describe();
+
+	for (unsigned i = 0; i < 10; i++) {
+		plan_transfer(&p.out, PUT, 1 + 777 * i, i, 0);
+		plan_transfer(&p.out, GET, 1 + 777 * i, 0, i);
+		plan_transfer(&p.out, PUT_VALUE, 1 + i % 8, i, 0);
+	}
+	settle(&p.out);
+}
+
 static void assert_recovers(const struct link *l)
 {
 	uint32_t peer;
@@ -81,6 +94,7 @@ int main(int argc, char **argv)
 {
 	static const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(works, close_ends),
+		cmocka_unit_test_teardown(copies, close_ends),
 		cmocka_unit_test_teardown(one_write_fails, close_ends),
 		cmocka_unit_test_teardown(a_failure_ends_a_wait, close_ends),
 	};

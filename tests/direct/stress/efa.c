@@ -56,7 +56,8 @@ static void open_nic(void *memory, size_t size, struct stress_args *args)
 	key = efa_model_mr_new(pd, memory, (uintptr_t)memory + NIC_OFFSET, size, rights).local;
 	args->key = key;
 	args->nic_offset = NIC_OFFSET;
-	args->route = gpudx_efa_route(efa_model_ah_new(pd, 0), add_pair(kinds, 5, &target), QUEUE_KEY);
+	args->route =
+		gpudx_efa_route(efa_model_ah_new(pd, 0), add_pair(kinds, 5, &target), QUEUE_KEY);
 }
 
 static void add_queue(unsigned index, unsigned bits, struct gpudx_raw_geometry *ret)

@@ -335,7 +335,8 @@ static void log_counts(const struct efa_model_qp *qp)
 
 	if (!log)
 		return;
-	fprintf(log, "messages=%ju rdma=%ju inline=%ju wide_ids=%ju wide_entries=%ju overtaken=%ju\n",
+	fprintf(log,
+		"messages=%ju rdma=%ju inline=%ju wide_ids=%ju wide_entries=%ju overtaken=%ju\n",
 		qp->messages, qp->fetched - qp->messages, qp->inlined, qp->with_wide_ids,
 		qp->setup.entry_bytes > 64 ? qp->fetched : 0, qp->overtaken);
 	fclose(log);
