@@ -9,7 +9,7 @@ namespace direct
 {
 
 using detail::fence_for;
-using detail::mlx5::fetch_add;
+using detail::fetch_add;
 
 constexpr unsigned rounds_a_look = 8; /* at the clock */
 

@@ -142,7 +142,9 @@ __device__ __noinline__ void reap(gpudx_raw_queue *q, team t)
 		for (uint32_t i = 0; i < at_once; i++) {
 			if (count < t.size())
 				break;
-			count = t.leading(gpudx_efa_has_come(&g, next + rank, heads[i]));
+			/* Any further, and a load could be of the lap before last. */
+			count = t.leading(next + rank - retired < span &&
+					  gpudx_efa_has_come(&g, next + rank, heads[i]));
 			if (rank < count)
 				take<Version>(q, next + rank, heads[i], retired, span);
 			next += count;
