@@ -77,6 +77,6 @@ void check_mlx5(struct doctor *d)
 		report(d, OK, NULL, "GPUs may map the NIC's doorbells");
 	else
 		report(d, WARNING, "put this in /etc/modprobe.d, and reload the driver: " OVERRIDE,
-		       "only root's kernels can map the NIC's doorbells, so with doorbell = gpu a "
-		       "worker rings for the others");
+		       "GPUs may be unable to map the NIC's doorbells; with doorbell = gpu, a "
+		       "worker rings for them then");
 }

@@ -7,6 +7,7 @@
 #include "drivers/mlx5/prm.h"
 
 #define UAR_NOT_COMBINED (1U << 31) /* MLX5DV_UAR_ALLOC_TYPE_NC_DEDICATED, from rdma-core 45 */
+#define RING_PAGE 4096 /* with larger ones, a ring could not start at every multiple of this */
 #define FIRST_REGISTER 0x800
 #define REGISTER_WITHOUT_RECORD 0x600
 #define LEAST_ROCE_SOURCE_PORT 0xc000
@@ -206,7 +207,7 @@ static struct mlx5dv_devx_umem *register_dma_buf(const struct mlx5_nic *nic,
 	struct mlx5dv_devx_umem_in in = {
 		.size = memory->size,
 		.access = IBV_ACCESS_LOCAL_WRITE,
-		.pgsz_bitmap = 4 * KiB, /* a ring may then start at any of the device's pages */
+		.pgsz_bitmap = RING_PAGE,
 		.comp_mask = MLX5DV_UMEM_MASK_DMABUF,
 		.dmabuf_fd = fd,
 	};
@@ -220,15 +221,28 @@ static struct mlx5dv_devx_umem *register_dma_buf(const struct mlx5_nic *nic,
 	return umem;
 }
 
+/* An old kernel lets nobody choose the size of pages. */
+static struct mlx5dv_devx_umem *register_address(const struct mlx5_nic *nic,
+						 const struct memory *memory)
+{
+	struct mlx5dv_devx_umem_in in = {
+		.addr = memory->host ? memory->host : (char *)memory->gpu,
+		.size = memory->size,
+		.access = IBV_ACCESS_LOCAL_WRITE,
+		.pgsz_bitmap = RING_PAGE,
+	};
+	struct mlx5dv_devx_umem *umem = mlx5dv_devx_umem_reg_ex(nic->port.context, &in);
+
+	return umem ? umem : mlx5dv_devx_umem_reg(nic->port.context, in.addr, in.size, in.access);
+}
+
 int mlx5_umem_register(const struct mlx5_nic *nic, const struct memory *memory,
 		       struct mlx5dv_devx_umem **ret, struct error *error)
 {
 	struct mlx5dv_devx_umem *umem = memory->host ? NULL : register_dma_buf(nic, memory, error);
 
 	if (!umem)
-		umem = mlx5dv_devx_umem_reg(nic->port.context,
-					    memory->host ? memory->host : (char *)memory->gpu,
-					    memory->size, IBV_ACCESS_LOCAL_WRITE);
+		umem = register_address(nic, memory);
 	if (!umem && memory->host)
 		return fail_errno(error, "%s cannot pin %ju bytes for its rings",
 				  verbs_port_name(&nic->port), (uintmax_t)memory->size);

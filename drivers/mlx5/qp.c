@@ -71,7 +71,7 @@ int mlx5_qp_create(const struct mlx5_nic *nic, const struct mlx5_qp_options *opt
 		   struct mlx5_object *ret, struct error *error)
 {
 	uint8_t in[PRM_LONG_BYTES] = { 0 };
-	struct mlx5_object qp;
+	struct mlx5_object qp = { 0 };
 
 	if (!nic->caps.has_mode[options->send_dbr_mode])
 		return fail(error, EOPNOTSUPP, "%s lacks send_dbr_mode %d",

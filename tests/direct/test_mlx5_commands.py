@@ -5,6 +5,7 @@ import gzip
 import ipaddress
 import struct
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from rma.control_tenant import Tenant
@@ -18,11 +19,11 @@ COMMANDS = {"CREATE_CQ": "CreateCqIn", "CREATE_QP": "CreateQpIn"}
 SETTINGS = "traffic_class = 106\nservice_level = 3"
 
 
-class Nonzero:
-    def __eq__(self, other):
-        return other != 0
-
-    __hash__ = None
+def fields(text):
+    pairs = (word.split("=") for word in text.split())
+    return {
+        name: mock.ANY if value == "any" else int(value, 0) for name, value in pairs if value != "0"
+    }
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +35,11 @@ def decode():
     tree = ast.parse(gzip.decompress(paths[0].read_bytes()))
     classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
 
-    def fields(name, prefix=""):
+    def layout(name, prefix=""):
         for field in classes[name].body[0].value.elts:
             kind, label = field.func.id, prefix + field.args[0].value
             if kind == "PacketField":
-                yield from fields(field.args[2].id, "2nd " if "secondary" in label else "")
+                yield from layout(field.args[2].id, "2nd " if "secondary" in label else "")
             elif kind == "BitField":
                 yield label, field.args[2].value
             elif kind == "StrFixedLenField":
@@ -50,7 +51,7 @@ def decode():
 
     def read(name, data):
         number, left, found = int.from_bytes(data, "big"), 8 * len(data), {}
-        for label, width in fields(COMMANDS.get(name, "ModifyQpIn")):
+        for label, width in layout(COMMANDS.get(name, "ModifyQpIn")):
             left -= width
             if left >= 0 and (value := number >> left & ((1 << width) - 1)):
                 found[label] = value
@@ -80,32 +81,27 @@ def test_a_connection_over_roce(connectx, decode):
     umem, cq = got["CREATE_CQ"]["cq_umem_id"], got["CREATE_QP"]["cqn_snd"]
     assert got["INIT2RTR_QP"].pop("udp_sport") >= 0xC000
     assert got["CREATE_CQ"]["uar_page"] != got["CREATE_QP"]["uar_page"]
+    gid = int(ipaddress.ip_address("::ffff:192.0.2.2"))
     assert got == {
-        "CREATE_CQ": {
-            **{"opcode": 0x400, "oi": 1, "log_cq_size": 8, "uar_page": Nonzero(), "c_eqn": 0x11},
-            **{"dbr_umem_valid": 1, "dbr_umem_id": umem, "db_record_addr_31_3": 0x8040 >> 3},
-            **{"cq_umem_valid": 1, "cq_umem_id": umem, "e_mtt_pointer_or_cq_umem_offset": 0x4000},
-        },
-        "CREATE_QP": {
-            **{"opcode": 0x500, "pm_state": 3, "pd": Nonzero(), "log_sq_size": 8, "rq_type": 3},
-            **{"ts_format": 1, "uar_page": Nonzero(), "cqn_snd": cq, "cqn_rcv": cq},
-            **{"dbr_umem_valid": 1, "dbr_umem_id": umem, "dbr_addr": 0x8000},
-            **{"wq_umem_valid": 1, "wq_umem_id": umem},
-        },
-        "RST2INIT_QP": {"opcode": 0x502, "qpn": qpn, "pm_state": 3, "rwe": 1, "vhca_port_num": 1},
-        "INIT2RTR_QP": {
-            **{"opcode": 0x503, "qpn": qpn, "remote_qpn": their_qpn, "next_rcv_psn": their_psn},
-            **{"opt_param_mask": 0xE, "rre": 1, "rwe": 1, "rae": 1, "atomic_mode": 3},
-            **{"mtu": 3, "log_msg_max": 30, "log_rra_max": 4, "vhca_port_num": 1},
-            **{"rgid_rip": int(ipaddress.ip_address("::ffff:192.0.2.2")), "rmac": Nonzero()},
-            **{"src_addr_index": 3, "hop_limit": 64, "dscp": 26, "eth_prio": 3},
-        },
-        "RTR2RTS_QP": {
-            **{"opcode": 0x504, "qpn": qpn, "next_send_psn": psn, "log_sra_max": 4},
-            # Seven tries of 4.096 us << 16 are just under half the timeout.
-            **{"retry_count": 6, "ack_timeout": 16, "log_ack_req_freq": 8},
-        },
-        "2ERR_QP": {"opcode": 0x507, "qpn": qpn},
+        "CREATE_CQ": fields(f"""
+            opcode=0x400 oi=1 log_cq_size=8 uar_page=any c_eqn=0x11
+            dbr_umem_valid=1 dbr_umem_id={umem} db_record_addr_31_3={0x8040 >> 3}
+            cq_umem_valid=1 cq_umem_id={umem} e_mtt_pointer_or_cq_umem_offset=0x4000"""),
+        "CREATE_QP": fields(f"""
+            opcode=0x500 pm_state=3 pd=any log_sq_size=8 rq_type=3 ts_format=1 uar_page=any
+            cqn_snd={cq} cqn_rcv={cq} wq_umem_valid=1 wq_umem_id={umem}
+            dbr_umem_valid=1 dbr_umem_id={umem} dbr_addr=0x8000"""),
+        "RST2INIT_QP": fields(f"opcode=0x502 qpn={qpn} pm_state=3 rwe=1 vhca_port_num=1"),
+        "INIT2RTR_QP": fields(f"""
+            opcode=0x503 qpn={qpn} remote_qpn={their_qpn} next_rcv_psn={their_psn}
+            opt_param_mask=0xe rre=1 rwe=1 rae=1 atomic_mode=3 mtu=3 log_msg_max=30 log_rra_max=4
+            vhca_port_num=1 rgid_rip={gid} rmac=any src_addr_index=3 hop_limit=64 dscp=26
+            eth_prio=3"""),
+        # Seven tries of 4.096 us << 16 are just under half the timeout.
+        "RTR2RTS_QP": fields(f"""
+            opcode=0x504 qpn={qpn} next_send_psn={psn} log_sra_max=4 retry_count=6 ack_timeout=16
+            log_ack_req_freq=8"""),
+        "2ERR_QP": fields(f"opcode=0x507 qpn={qpn}"),
     }
 
 
