@@ -39,14 +39,21 @@ static int open_channel(struct adapter *a, struct channel *channel,
 			struct error *error)
 {
 	bool rx = channel->ring.geometry.direction == RX;
-	int r = (rx ? own_rx_open : own_tx_open)(a, channel, request, options, error);
+	int r;
 
+	/* Across both tries, or a sharer could be steered while this one is becoming sorted. */
+	if (rx)
+		pthread_mutex_lock(&a->owning);
+	r = (rx ? own_rx_open : own_tx_open)(a, channel, request, options, error);
 	channel->direct = r == 0 && (channel->gpu_data || !request->is_for_gpu);
-	if (r != -EOPNOTSUPP || channel->gpu_data)
-		return r;
-	snprintf(channel->why, sizeof(channel->why), "%.160s, so the daemon copies",
-		 error->message);
-	return (rx ? sorted_rx_open : sorted_tx_open)(a, channel, request, options, error);
+	if (r == -EOPNOTSUPP && !channel->gpu_data) {
+		snprintf(channel->why, sizeof(channel->why), "%.160s, so the daemon copies",
+			 error->message);
+		r = (rx ? sorted_rx_open : sorted_tx_open)(a, channel, request, options, error);
+	}
+	if (rx)
+		pthread_mutex_unlock(&a->owning);
+	return r;
 }
 
 static int dpdk_open(struct device *device, struct channel *channel,

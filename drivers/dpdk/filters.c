@@ -1,9 +1,8 @@
 /* What the NIC lets through to the shared queues. */
-#include <rte_errno.h>
-#include <rte_flow.h>
 #include <stdio.h>
 
 #include "drivers/dpdk/dpdk.h"
+#include "drivers/dpdk/flow.h"
 
 /* A bifurcated NIC has one for each granted address and port. */
 struct rule {
@@ -24,59 +23,30 @@ static struct rule **find(struct adapter *a, const struct gpudx_address *to)
 }
 
 static struct rte_flow *make_flow(const struct port *port, const struct gpudx_address *to,
-				  struct rte_flow_error *refusal)
+				  struct error *error)
 {
-	/* Priority 0 is left for the rules of tenants' own hardware queues. */
-	const struct rte_flow_attr attributes = { .ingress = 1, .priority = 1 };
-	struct rte_flow_item_eth untagged = { 0 }, tag_mask = { .has_vlan = 1 };
-	struct rte_flow_item_ipv4 v4 = { 0 }, v4_mask = { .hdr.dst_addr = UINT32_MAX };
-	struct rte_flow_item_ipv6 v6 = { 0 }, v6_mask = { 0 };
-	struct rte_flow_item_udp udp = { .hdr.dst_port = htons((uint16_t)to->port) };
-	struct rte_flow_item_udp udp_mask = { .hdr.dst_port = UINT16_MAX };
-	struct rte_flow_item pattern[] = {
-		{ RTE_FLOW_ITEM_TYPE_ETH, &untagged, NULL, &tag_mask },
-		{ RTE_FLOW_ITEM_TYPE_IPV4, &v4, NULL, &v4_mask },
-		{ RTE_FLOW_ITEM_TYPE_UDP, &udp, NULL, &udp_mask },
-		{ .type = RTE_FLOW_ITEM_TYPE_END },
-	};
+	uint16_t count = port->conf.rxmode.mq_mode == RTE_ETH_MQ_RX_RSS ? port->shared[RX] : 1;
 	uint16_t queues[MAX_SHARED_QUEUES];
-	struct rte_flow_action_queue first = { 0 };
-	struct rte_flow_action_rss spread = { .types = port->conf.rx_adv_conf.rss_conf.rss_hf,
-					      .queue_num = port->shared[RX],
-					      .queue = queues };
-	struct rte_flow_action actions[] = { { RTE_FLOW_ACTION_TYPE_QUEUE, &first },
-					     { .type = RTE_FLOW_ACTION_TYPE_END } };
 
-	memcpy(&v4.hdr.dst_addr, to->ip + 12, 4);
-	memcpy(&v6.hdr.dst_addr, to->ip, 16);
-	memset(&v6_mask.hdr.dst_addr, 0xff, 16);
-	if (!address_is_v4(to))
-		pattern[1] = (struct rte_flow_item){ RTE_FLOW_ITEM_TYPE_IPV6, &v6, NULL, &v6_mask };
-	for (uint16_t q = 0; q < port->shared[RX]; q++)
+	for (uint16_t q = 0; q < MAX_SHARED_QUEUES; q++)
 		queues[q] = q;
-	if (spread.types)
-		actions[0] = (struct rte_flow_action){ RTE_FLOW_ACTION_TYPE_RSS, &spread };
-	return rte_flow_create(port->id, &attributes, pattern, actions, refusal);
+	return flow_create(port, to, FLOW_SHARED, queues, count, error);
 }
 
 static int add_rule(struct adapter *a, const struct gpudx_address *to, struct error *error)
 {
-	struct rte_flow_error refusal = { 0 };
 	struct rule **link = find(a, to), *rule = *link;
-	char text[ADDRESS_TEXT_ROOM];
 
 	if (!rule) {
 		rule = calloc(1, sizeof(*rule));
 		if (!rule)
 			return fail(error, ENOMEM, "the daemon is out of memory");
 		rule->to = *to;
-		rule->flow = make_flow(&a->port, to, &refusal);
-	}
-	if (!rule->flow) {
-		free(rule);
-		return fail(error, EIO, "%s refuses a flow rule for %s: %s", a->port.name,
-			    address_format(to, text),
-			    refusal.message ? refusal.message : rte_strerror(rte_errno));
+		rule->flow = make_flow(&a->port, to, error);
+		if (!rule->flow) {
+			free(rule);
+			return error_result(error);
+		}
 	}
 	rule->holders++;
 	*link = rule;
@@ -105,8 +75,7 @@ void filters_revoke(struct sorter *sorter, const struct gpudx_address *to)
 	link = find(a, to);
 	rule = *link;
 	if (rule && --rule->holders == 0) {
-		if (rule->flow)
-			rte_flow_destroy(a->port.id, rule->flow, &(struct rte_flow_error){ 0 });
+		flow_destroy(&a->port, &rule->flow);
 		*link = rule->next;
 		free(rule);
 	}
@@ -115,11 +84,8 @@ void filters_revoke(struct sorter *sorter, const struct gpudx_address *to)
 
 void filters_withdraw(struct adapter *a)
 {
-	for (struct rule *rule = a->rules; rule; rule = rule->next) {
-		if (rule->flow)
-			rte_flow_destroy(a->port.id, rule->flow, &(struct rte_flow_error){ 0 });
-		rule->flow = NULL;
-	}
+	for (struct rule *rule = a->rules; rule; rule = rule->next)
+		flow_destroy(&a->port, &rule->flow);
 }
 
 bool filters_restore(struct adapter *a)
@@ -128,7 +94,7 @@ bool filters_restore(struct adapter *a)
 
 	a->group_count = UINT_MAX; /* so that the list is set again */
 	for (struct rule *rule = a->rules; rule; rule = rule->next) {
-		rule->flow = make_flow(&a->port, &rule->to, &(struct rte_flow_error){ 0 });
+		rule->flow = make_flow(&a->port, &rule->to, &(struct error){ 0 });
 		done &= rule->flow != NULL;
 	}
 	return done;

@@ -9,6 +9,7 @@
 
 #include "dataplane/headers.h"
 #include "drivers/dpdk/eal.h"
+#include "drivers/dpdk/memif.h"
 
 #define POOL_CACHE 128U
 #define POOL_SLACK (32 * POOL_CACHE * 3 / 2) /* for threads' caches, and the kernel */
@@ -30,6 +31,7 @@ static int probe(struct port *port, const char *devargs, struct error *error)
 	pthread_mutex_lock(&lock);
 	for (uint16_t id = 0; id < RTE_MAX_ETHPORTS; id++)
 		known[id] = rte_eth_dev_is_valid_port(id);
+	memif_remove_stale_socket(devargs);
 	eal_forget();
 	r = rte_dev_probe(devargs);
 	while (port->id < RTE_MAX_ETHPORTS &&
@@ -80,6 +82,8 @@ static bool wants_spares(const struct port *port, enum direction direction)
 	if (direction == TX)
 		return port->steering != STEERING_OFF && !port->is_virtual &&
 		       (port->info.tx_offload_capa & chains) == chains;
+	if (port_spreads_unruled(port))
+		return false;
 	return port->steering == STEERING_RESTART ||
 	       (port->steering == STEERING_AUTO &&
 		port->info.dev_capa & RTE_ETH_DEV_CAPA_RUNTIME_RX_QUEUE_SETUP);
@@ -170,7 +174,7 @@ static int make_pool(struct port *port, struct error *error)
 	return 0;
 }
 
-int port_set_up_rx(const struct port *port, uint16_t queue)
+static int set_up_rx(const struct port *port, uint16_t queue)
 {
 	bool is_spare = queue >= port->shared[RX];
 	struct rx_plan plan = { port->info.default_rxconf, port->pool,
@@ -183,40 +187,29 @@ int port_set_up_rx(const struct port *port, uint16_t queue)
 				      &plan.conf, plan.pool);
 }
 
+static int set_up_tx(const struct port *port, uint16_t queue)
+{
+	bool is_spare = queue >= port->shared[TX];
+	struct rte_eth_txconf conf = port->info.default_txconf;
+
+	conf.tx_deferred_start = is_spare;
+	/* A tenant waits for its slots, so the NIC is to report each packet, not each batch. */
+	if (is_spare && conf.tx_rs_thresh)
+		conf.tx_rs_thresh = 1;
+	return rte_eth_tx_queue_setup(port->id, queue,
+				      (is_spare ? port->spare_descriptors : port->descriptors)[TX],
+				      (unsigned)port->node, &conf);
+}
+
 static int set_up_queues(const struct port *port)
 {
-	struct rte_eth_txconf tx = port->info.default_txconf;
 	int r = 0;
 
 	for (uint16_t q = 0; r == 0 && q < port->shared[RX] + port->spare[RX]; q++)
-		r = port_set_up_rx(port, q);
-	for (uint16_t q = 0; r == 0 && q < port->shared[TX] + port->spare[TX]; q++) {
-		tx.tx_deferred_start = q >= port->shared[TX];
-		r = rte_eth_tx_queue_setup(
-			port->id, q,
-			(tx.tx_deferred_start ? port->spare_descriptors : port->descriptors)[TX],
-			(unsigned)port->node, &tx);
-	}
+		r = set_up_rx(port, q);
+	for (uint16_t q = 0; r == 0 && q < port->shared[TX] + port->spare[TX]; q++)
+		r = set_up_tx(port, q);
 	return r;
-}
-
-/* By default RSS spreads over the spare queues too, where others' packets must never land. */
-static int confine_rss(const struct port *port)
-{
-	struct rte_eth_rss_reta_entry64 table[64];
-	unsigned size = port->info.reta_size;
-
-	if (port->conf.rxmode.mq_mode != RTE_ETH_MQ_RX_RSS || !port->spare[RX] ||
-	    port->side == SIDE_BIFURCATED)
-		return 0;
-	if (size > ARRAY_SIZE(table) * RTE_ETH_RETA_GROUP_SIZE)
-		return -ENOTSUP;
-	for (unsigned i = 0; i < size; i++) {
-		table[i / RTE_ETH_RETA_GROUP_SIZE].mask = UINT64_MAX;
-		table[i / RTE_ETH_RETA_GROUP_SIZE].reta[i % RTE_ETH_RETA_GROUP_SIZE] =
-			(uint16_t)(i % port->shared[RX]);
-	}
-	return rte_eth_dev_rss_reta_update(port->id, table, (uint16_t)size);
 }
 
 static int try_start(struct port *port)
@@ -232,8 +225,6 @@ static int try_start(struct port *port)
 		r = set_up_queues(port);
 	if (r == 0)
 		r = rte_eth_dev_start(port->id);
-	if (r == 0 && (r = confine_rss(port)) < 0)
-		rte_eth_dev_stop(port->id);
 	return r;
 }
 
@@ -301,7 +292,25 @@ void port_close(struct port *port)
 	port->info.device = NULL;
 }
 
-/* Tenants' queues start last, once nothing but a flow rule can reach them. */
+int port_change_rx(struct port *port, uint16_t queue, const struct rx_plan *plan)
+{
+	int r = rte_eth_dev_rx_queue_stop(port->id, queue);
+
+	port->rx_plans[queue] = r == 0 ? plan : NULL;
+	if (r < 0)
+		return r;
+	r = set_up_rx(port, queue);
+	if (r == 0 && plan)
+		r = rte_eth_dev_rx_queue_start(port->id, queue);
+	if (r == 0)
+		return 0;
+	/* A refused setup leaves no queue at all, not even one that could be stopped. */
+	port->rx_plans[queue] = NULL;
+	if (set_up_rx(port, queue) < 0)
+		port_mark_gone(port);
+	return r;
+}
+
 int port_restart(struct port *port)
 {
 	int r = rte_eth_dev_stop(port->id);
@@ -310,8 +319,6 @@ int port_restart(struct port *port)
 		r = set_up_queues(port);
 	if (r == 0)
 		r = rte_eth_dev_start(port->id);
-	if (r == 0)
-		r = confine_rss(port);
 	for (int d = RX; d <= TX; d++)
 		for (uint16_t i = 0; r == 0 && i < port->spare[d]; i++) {
 			uint16_t q = port->shared[d] + i;

@@ -79,9 +79,23 @@ void port_close(struct port *port);
 int port_take_spare(struct port *port, enum direction direction);
 void port_return_spare(struct port *port, enum direction direction, uint16_t queue);
 
-/* With `control`, these put `rx_plans` into effect: for one stopped queue, or with no bursts. */
-int port_set_up_rx(const struct port *port, uint16_t queue);
+/*
+ * With `control`. Gives a spare queue a plan and starts it, or with NULL stops it and gives it the
+ * shared pool. If the port refuses a plan, it goes on without, or else is gone.
+ */
+int port_change_rx(struct port *port, uint16_t queue, const struct rx_plan *plan);
+
+/* With `control`, and no bursts. Puts `rx_plans` into effect. */
 int port_restart(struct port *port);
+
+/*
+ * Whether RSS spreads the frames that no rule names. It could then reach a tenant's queue: bnxt,
+ * for one, adds each queue to the table as it starts.
+ */
+static inline bool port_spreads_unruled(const struct port *port)
+{
+	return port->shared[RX] > 1 && port->side != SIDE_BIFURCATED;
+}
 
 static inline void port_mark_gone(struct port *port)
 {

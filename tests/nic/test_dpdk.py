@@ -156,6 +156,19 @@ def test_a_virtual_port_beside_an_interface_needs_no_tap(wire, start):
     assert device.report(rx)["driver"] == "dpdk"
 
 
+def test_a_memif_server_takes_over_only_a_dead_socket(start, tmp_path):
+    file = tmp_path / "memif"
+    keys = f"port = net_memif0,role=server,socket={file},socket-abstract=no\ninterface = {LINK}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as earlier:
+        earlier.bind(str(file))
+        earlier.listen()
+        device = start(keys)
+        with pytest.raises(OSError, match="Address already in use"):
+            device.rx(url(NEAR[4], 5000))
+        device.daemon.kill()
+    start(keys).rx(url(NEAR[4], 5000))
+
+
 def test_jumbo_frames(wire, on_tap):
     set_mtu(wire, 9000)
     device = on_tap(f"{PCAP}\nmtu = 9000\ndescriptors = 64")

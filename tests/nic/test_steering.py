@@ -96,7 +96,9 @@ def test_the_nic_uses_the_rings_themselves_until_they_close(wire, start):
     [
         ([], "off", "steering = off", "steering = off"),
         (["static"], "auto", "cannot set up a queue while it runs", ""),
-        (["no-flows"], "auto", "refuses a flow rule: no such action", ""),
+        (["no-flows"], "restart", "refuses a flow rule for 10.0.0.1:5000: it has none", ""),
+        (["fussy"], "auto", "cannot start a queue on the ring", ""),
+        ([], "auto\nshared_queues = 2", "RSS could bring it others' packets", ""),
         (["no-checksums"], "auto", "", "cannot make UDP checksums"),
     ],
 )
@@ -108,6 +110,23 @@ def test_what_a_port_lacks_is_named(wire, start, traits, steering, rx_why, tx_wh
         data, reason = path(device, queue)
         assert (data, why in reason) == ("staged" if why else "direct", True)
     assert_echoes(wire, rx, tx)
+    assert (told(device, "started"), told(device, "sent filler")) == (1, not tx_why)
+
+
+def test_a_port_that_frees_when_asked_sends_no_filler(wire, start):
+    device = start("cleans")
+    rx = device.rx(url(NEAR[4], 5000))
+    tx = device.tx(None, rx)
+    assert_echoes(wire, rx, tx)
+    assert (path(device, tx), told(device, "sent filler")) == (("direct", ""), 0)
+
+
+def test_a_rule_that_outlives_its_queue_ends_the_port(wire, start):
+    device = start("sticky")
+    leaver, other = (device.rx(url(NEAR[4], port)) for port in (5000, 5001))
+    leaver.close()
+    with pytest.raises(OSError, match=rf"Errno {errno.EIO}\]"):
+        other.recv()
 
 
 def test_queues_past_the_hardwares_and_small_rings_are_sorted(wire, start):

@@ -11,6 +11,9 @@ static int check_mode(const struct port *port, enum direction direction, struct 
 		return fail(error, EOPNOTSUPP,
 			    "%s cannot set up a queue while it runs: see 'steering = restart'",
 			    port->name);
+	if (direction == RX && port_spreads_unruled(port))
+		return fail(error, EOPNOTSUPP,
+			    "with several shared_queues, RSS could bring it others' packets");
 	if (!port->spare[direction])
 		return fail(error, EOPNOTSUPP, "%s has no hardware queue to spare", port->name);
 	return 0;

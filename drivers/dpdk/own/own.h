@@ -21,7 +21,7 @@ int own_check_gpu(const struct port *port, enum direction direction, struct erro
 
 /*
  * These block, and set the channel's `poll`. After -EOPNOTSUPP, which says what is lacking, the
- * queue can still use the shared hardware queues.
+ * queue can still use the shared hardware queues. The first needs `owning`.
  */
 int own_rx_open(struct adapter *a, struct channel *channel, const struct channel_request *request,
 		const struct udp_options *options, struct error *error);

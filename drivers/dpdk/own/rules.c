@@ -1,7 +1,5 @@
 /* The flow rules that bring an rx queue's datagrams, and nobody else's, to its hardware queue. */
-#include <rte_errno.h>
-#include <rte_flow.h>
-
+#include "drivers/dpdk/flow.h"
 #include "drivers/dpdk/own/rx.h"
 
 static bool is_sharer(struct owner *o, const struct udp_options *options)
@@ -21,58 +19,16 @@ struct own_rx *rules_sharer(const struct adapter *a, const struct udp_options *o
 	return NULL;
 }
 
-static struct rte_flow *create(const struct port *port, const struct gpudx_address *to,
-			       const uint16_t *queues, uint32_t count,
-			       struct rte_flow_error *refusal)
-{
-	bool v4 = address_is_v4(to);
-	struct rte_flow_item_ipv4 ip4[2] = { 0 }; /* the value, and its mask */
-	struct rte_flow_item_ipv6 ip6[2] = { 0 };
-	struct rte_flow_item_udp udp[2] = { { .hdr.dst_port = htobe16((uint16_t)to->port) },
-					    { .hdr.dst_port = UINT16_MAX } };
-	const struct rte_flow_item pattern[] = {
-		{ .type = RTE_FLOW_ITEM_TYPE_ETH },
-		v4 ? (struct rte_flow_item){ RTE_FLOW_ITEM_TYPE_IPV4, ip4, .mask = ip4 + 1 }
-		   : (struct rte_flow_item){ RTE_FLOW_ITEM_TYPE_IPV6, ip6, .mask = ip6 + 1 },
-		{ RTE_FLOW_ITEM_TYPE_UDP, udp, .mask = udp + 1 },
-		{ .type = RTE_FLOW_ITEM_TYPE_END },
-	};
-	const struct rte_flow_action_queue one = { queues[0] };
-	const struct rte_flow_action_rss several = {
-		.types = v4 ? RTE_ETH_RSS_NONFRAG_IPV4_UDP : RTE_ETH_RSS_NONFRAG_IPV6_UDP,
-		.queue_num = count,
-		.queue = queues,
-	};
-	const struct rte_flow_action actions[] = {
-		count > 1 ? (struct rte_flow_action){ RTE_FLOW_ACTION_TYPE_RSS, &several }
-			  : (struct rte_flow_action){ RTE_FLOW_ACTION_TYPE_QUEUE, &one },
-		{ .type = RTE_FLOW_ACTION_TYPE_END },
-	};
-
-	memcpy(&ip4[0].hdr.dst_addr, to->ip + 12, 4);
-	ip4[1].hdr.dst_addr = UINT32_MAX;
-	memcpy(&ip6[0].hdr.dst_addr, to->ip, 16);
-	memset(&ip6[1].hdr.dst_addr, 0xff, 16);
-	return rte_flow_create(port->id, &(struct rte_flow_attr){ .ingress = 1 }, pattern, actions,
-			       refusal);
-}
-
 void rules_withdraw(struct own_rx *rx)
 {
-	struct rte_flow_error ignored;
-
-	for (uint32_t i = 0; i < rx->grant_count; i++) {
-		if (rx->rules[i])
-			rte_flow_destroy(rx->owner.port->id, rx->rules[i], &ignored);
-		rx->rules[i] = NULL;
-	}
+	for (uint32_t i = 0; i < rx->grant_count; i++)
+		flow_destroy(rx->owner.port, &rx->rules[i]);
 }
 
 /* Gives `rx` the rules for itself and its sharers. */
 static int install(struct own_rx *rx, struct error *error)
 {
 	const struct port *port = rx->owner.port;
-	struct rte_flow_error refusal = { 0 };
 	uint16_t queues[MAX_SPARE_QUEUES] = { rx->owner.queue };
 	uint32_t count = 1;
 
@@ -80,11 +36,8 @@ static int install(struct own_rx *rx, struct error *error)
 		if (o != &rx->owner && is_sharer(o, &rx->options))
 			queues[count++] = o->queue;
 	for (uint32_t i = 0; i < rx->grant_count; i++) {
-		rx->rules[i] = create(port, &rx->grants[i], queues, count, &refusal);
+		rx->rules[i] = flow_create(port, &rx->grants[i], FLOW_OWN, queues, count, error);
 		if (!rx->rules[i]) {
-			fail(error, EOPNOTSUPP, "%s refuses a flow rule%s: %s", port->name,
-			     count > 1 ? " with RSS" : "",
-			     refusal.message ? refusal.message : strerror(rte_errno));
 			rules_withdraw(rx);
 			return error_result(error);
 		}

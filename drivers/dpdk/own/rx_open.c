@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "drivers/dpdk/eal.h"
+#include "drivers/dpdk/flow.h"
 #include "drivers/dpdk/own/rx.h"
 #include "drivers/net/datagram.h"
 
@@ -147,18 +148,12 @@ static void plan_queue(struct own_rx *rx)
 static int change_queue(struct own_rx *rx, const struct rx_plan *plan)
 {
 	struct port *port = rx->owner.port;
-	uint16_t queue = rx->owner.queue;
 	int r;
 
 	if (port->steering != STEERING_AUTO)
 		return owner_restart(&rx->owner, plan);
 	pthread_mutex_lock(&port->control);
-	port->rx_plans[queue] = plan;
-	r = rte_eth_dev_rx_queue_stop(port->id, queue);
-	if (r == 0)
-		r = port_set_up_rx(port, queue);
-	if (r == 0 && plan)
-		r = rte_eth_dev_rx_queue_start(port->id, queue);
+	r = port_change_rx(port, rx->owner.queue, plan);
 	pthread_mutex_unlock(&port->control);
 	return r;
 }
@@ -171,6 +166,20 @@ static int reserve(struct own_rx *rx, uid_t user, struct error *error)
 	rx->options.address.port = rx->base.endpoint->local.port;
 	rx->grant_count = nic_grants(rx->iface, &rx->base.endpoint->local, rx->grants);
 	return 0;
+}
+
+/* A NIC with no rules may spread all frames over all queues, so it must never start on a ring. */
+static int check_rules(const struct own_rx *rx, struct error *error)
+{
+	struct port *port = rx->owner.port;
+	int r;
+
+	if (is_dedicated(port) || !rx->grant_count)
+		return 0;
+	pthread_mutex_lock(&port->control);
+	r = flow_check(port, rx->grants, rx->owner.queue, error);
+	pthread_mutex_unlock(&port->control);
+	return r;
 }
 
 static int start(struct own_rx *rx, struct channel *channel, struct error *error)
@@ -234,7 +243,8 @@ static int enter(struct own_rx *rx, struct adapter *a, struct channel *channel, 
 	    (channel->gpu_data && own_check_gpu(&a->port, RX, error) < 0) ||
 	    owner_enter(&rx->owner, a, RX, error) < 0)
 		return error_result(error);
-	if (reserve(rx, user, error) == 0 && start(rx, channel, error) == 0)
+	if (reserve(rx, user, error) == 0 && check_rules(rx, error) == 0 &&
+	    start(rx, channel, error) == 0)
 		return 0;
 	stop(rx);
 	return error_result(error);
@@ -251,13 +261,11 @@ int own_rx_open(struct adapter *a, struct channel *channel, const struct channel
 	rx->options = *options;
 	rx->iface = netif_index(a->netif);
 	rx->split = channel->gpu_data ? header_bytes(options) : 0;
-	pthread_mutex_lock(&a->owning);
 	r = enter(rx, a, channel, request->user, error);
 	/* On the shared queues it would get nothing. */
 	if (r == -EOPNOTSUPP && !channel->gpu_data &&
 	    (is_dedicated(&a->port) || rules_sharer(a, options)))
 		r = -(error->code = EINVAL);
-	pthread_mutex_unlock(&a->owning);
 	if (r < 0) {
 		discard(rx);
 		return r;

@@ -13,6 +13,8 @@
 #define BURST 32U
 #define COPY_BELOW 256U /* in host memory, that is quicker than a second descriptor */
 #define NUDGE_AFTER (GPUDX_MS / 50)
+#define NUDGE_AFTER_CLEANUP (20 * GPUDX_MS)
+#define LONGEST_NUDGE_GAP GPUDX_MS
 #define NUDGE_TYPE 0x88b5 /* IEEE 802's, for local use */
 #define LEAD (2 * GPUDX_MS)
 #define LINGER (100 * GPUDX_MS)
@@ -35,7 +37,9 @@ struct own_tx {
 	int stamp_offset;
 	struct nic_clock clock;
 
+	uint64_t patience; /* with a NIC that reports nothing, before the first nudge */
 	uint64_t nudge_at; /* on ring_clock() */
+	uint64_t nudge_gap;
 	uint32_t nudges_left;
 	uint32_t oldest, next, mask;
 	struct flight flights[];
@@ -69,7 +73,7 @@ static struct rte_mbuf *point_at(struct own_tx *tx, const struct departure *d)
 	m->buf_addr = tx->area.data + (size_t)ring_slot(ring, d->position) * ring->geometry.stride;
 	rte_mbuf_iova_set(m, (uintptr_t)m->buf_addr);
 	m->buf_len = m->data_len = (uint16_t)d->size;
-	m->ol_flags = tx->no_inline;
+	m->ol_flags = tx->area.context ? tx->no_inline : 0;
 	return m;
 }
 
@@ -98,12 +102,12 @@ static struct rte_mbuf *build(struct own_tx *tx, const struct departure *d)
 		*RTE_MBUF_DYNFIELD(m, tx->stamp_offset, uint64_t *) =
 			nic_clock_to_ticks(&tx->clock, d->time_ns);
 		m->ol_flags |= tx->stamp_flag;
-		tx->nudge_at = MAX(tx->nudge_at, d->time_ns + NUDGE_AFTER);
+		tx->nudge_at = MAX(tx->nudge_at, d->time_ns + tx->patience);
 	}
 	if (d->size >= tx->copy_below) {
 		m->next = point_at(tx, d);
 		m->nb_segs = 2;
-		m->ol_flags |= tx->no_inline;
+		m->ol_flags |= m->next->ol_flags;
 	} else if (d->size) {
 		memcpy(frame + e->size, d->data, d->size);
 		m->data_len = (uint16_t)m->pkt_len;
@@ -112,7 +116,7 @@ static struct rte_mbuf *build(struct own_tx *tx, const struct departure *d)
 }
 
 /*
- * Most drivers free sent mbufs only in batches, as later ones follow, and DPDK has no call that
+ * The last resort. mlx5 asks for a completion only with every 32nd mbuf, and DPDK has no call that
  * settles the last few. So follow them with frames to our own address, which no switch forwards.
  */
 static void nudge(struct own_tx *tx)
@@ -126,25 +130,36 @@ static void nudge(struct own_tx *tx)
 		struct rte_ether_hdr *h = rte_pktmbuf_mtod(m, struct rte_ether_hdr *);
 
 		m->pkt_len = m->data_len = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
+		m->ol_flags = tx->no_inline; /* or they would not count as mbufs */
 		memset(h, 0, m->data_len);
 		*h = (struct rte_ether_hdr){ port->mac, port->mac, htobe16(NUDGE_TYPE) };
 	}
 	tx->nudges_left -= post(tx, mbufs, count);
 }
 
+static void expect_reports(struct own_tx *tx, uint64_t now_ns)
+{
+	tx->nudge_at = MAX(tx->nudge_at, now_ns + tx->patience);
+	tx->nudge_gap = NUDGE_AFTER;
+}
+
 static void settle(struct own_tx *tx, uint64_t now_ns)
 {
 	uint16_t id = tx->owner.port->id;
+	uint32_t oldest = tx->oldest;
 
 	/* Each of these has some drivers look at their completions. */
 	rte_eth_tx_done_cleanup(id, tx->owner.queue, 0);
 	rte_eth_tx_descriptor_status(id, tx->owner.queue, 0);
 	collect(tx);
-	/* The second test is for a clock that was set back. */
+	if (tx->oldest != oldest)
+		expect_reports(tx, now_ns);
+	/* The last test is for a clock that was set back. */
 	if (tx->oldest != tx->next &&
-	    (now_ns >= tx->nudge_at || tx->nudge_at - now_ns > 2 * LEAD)) {
+	    (now_ns >= tx->nudge_at || tx->nudge_at - now_ns > 2 * LEAD + tx->patience)) {
 		nudge(tx);
-		tx->nudge_at = now_ns + NUDGE_AFTER;
+		tx->nudge_at = now_ns + tx->nudge_gap;
+		tx->nudge_gap = MIN(2 * tx->nudge_gap, LONGEST_NUDGE_GAP);
 	}
 }
 
@@ -169,7 +184,7 @@ static int send_batch(struct own_tx *tx)
 		collect(tx);
 	}
 	if (sent) {
-		tx->nudge_at = MAX(tx->nudge_at, now_ns + NUDGE_AFTER);
+		expect_reports(tx, now_ns);
 		tx->nudges_left = 2 * (tx->mask + 1);
 	} else if (now_ns) {
 		settle(tx, now_ns);
@@ -218,7 +233,10 @@ static int start(struct own_tx *tx, struct channel *channel, struct error *error
 	if (rte_eth_dev_tx_queue_stop(port->id, tx->owner.queue) < 0 ||
 	    rte_eth_dev_tx_queue_start(port->id, tx->owner.queue) < 0)
 		return fail(error, EOPNOTSUPP, "%s cannot stop and start a tx queue", port->name);
-	tx->no_inline = channel->gpu_data && bit >= 0 ? RTE_BIT64(bit) : 0;
+	tx->no_inline = bit >= 0 ? RTE_BIT64(bit) : 0;
+	tx->patience = rte_eth_tx_done_cleanup(port->id, tx->owner.queue, 0) < 0
+			       ? NUDGE_AFTER
+			       : NUDGE_AFTER_CLEANUP;
 	tx->copy_below = channel->gpu_data ? 1 : COPY_BELOW;
 	if (area_map(&tx->area, port, channel, 0, error) < 0 ||
 	    pool_of_bare_mbufs(&tx->payloads, tx->mask + 1, 0, error) < 0)

@@ -32,8 +32,11 @@ static bool is_full(const void *mask, size_t size)
 static void read_pattern(struct rte_flow *f, const struct rte_flow_item *items)
 {
 	const struct rte_flow_item_udp *udp = items[2].spec, *udp_mask = items[2].mask;
+	const struct rte_flow_item_eth *eth_mask = items[0].mask;
 	size_t at, size;
 
+	/* mlx5 matches every VLAN unless told otherwise, and i40e takes no such mask. */
+	REQUIRE(has("bifurcated") == (eth_mask && eth_mask->has_vlan));
 	REQUIRE(items[0].type == RTE_FLOW_ITEM_TYPE_ETH && items[2].type == RTE_FLOW_ITEM_TYPE_UDP);
 	REQUIRE(items[3].type == RTE_FLOW_ITEM_TYPE_END);
 	f->v4 = items[1].type == RTE_FLOW_ITEM_TYPE_IPV4;
@@ -62,6 +65,18 @@ static void read_actions(struct rte_flow *f, const struct rte_flow_action *actio
 	}
 	for (uint32_t i = 0; i < f->queue_count; i++)
 		REQUIRE(rx_is_started(f->queues[i]));
+}
+
+int rte_flow_validate(uint16_t port, const struct rte_flow_attr *attributes,
+		      const struct rte_flow_item pattern[], const struct rte_flow_action actions[],
+		      struct rte_flow_error *error)
+{
+	(void)port, (void)attributes, (void)actions;
+	read_pattern(&(struct rte_flow){ 0 }, pattern);
+	if (has("no-flows"))
+		return rte_flow_error_set(error, ENOSYS, RTE_FLOW_ERROR_TYPE_UNSPECIFIED, NULL,
+					  "it has none");
+	return 0;
 }
 
 struct rte_flow *rte_flow_create(uint16_t port, const struct rte_flow_attr *attributes,
@@ -96,6 +111,8 @@ int rte_flow_destroy(uint16_t port, struct rte_flow *f, struct rte_flow_error *e
 	LOCK;
 
 	(void)port, (void)error;
+	if (has("sticky"))
+		return -EIO;
 	rx_pump();
 	for (; *link != f; link = &(*link)->next)
 		REQUIRE(*link);

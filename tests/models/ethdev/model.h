@@ -1,8 +1,8 @@
 /*
  * Preloaded into gpudxd, this makes DPDK's net_null0 pass for a NIC that steers, splits, stamps and
  * sums, and whose wire is a packet socket. A call that breaks ethdev's rules aborts the process,
- * and so does DMA outside mapped memory. Its writes reach a GPU only at a barrier, and like most
- * NICs' drivers it frees sent mbufs only in batches.
+ * and so does DMA outside mapped memory. Its writes reach a GPU only at a barrier, and like
+ * mlx5 it frees sent mbufs only in batches.
  *
  * GPUDX_ETHDEV_MODEL is the wire's interface, and then any of these traits, each after a comma:
  *
@@ -12,6 +12,9 @@
  *   gpudev       DPDK knows the GPUs
  *   dma-buf      DPDK can register one
  *   glitch       each queue fails to split its first frame
+ *   cleans       like i40e, it frees sent mbufs when asked, in batches of tx_rs_thresh
+ *   fussy        it refuses to set up a queue on external buffers
+ *   sticky       it cannot destroy a flow rule
  *   no-split, no-flows, no-rss, no-checksums, no-peermem
  *
  * What a test may want to know goes to stderr, in lines that start with "ethdev model: ".

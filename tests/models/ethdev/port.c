@@ -101,6 +101,7 @@ int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
 	info->rx_desc_lim = info->tx_desc_lim = limits;
 	info->dev_capa = has("static") ? 0 : RTE_ETH_DEV_CAPA_RUNTIME_RX_QUEUE_SETUP;
 	info->flow_type_rss_offloads = 0;
+	info->default_txconf.tx_rs_thresh = has("cleans") ? 32 : 0;
 	info->rx_queue_offload_capa = RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_TIMESTAMP;
 	info->tx_offload_capa =
 		RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;

@@ -172,6 +172,10 @@ int rte_eth_rx_queue_setup(uint16_t port, uint16_t queue, uint16_t count, unsign
 	(void)port, (void)node;
 	REQUIRE(queue < nic.rx_count && !q->is_started && !(nic.is_started && has("static")));
 	REQUIRE(count >= 32 && count <= DESCRIPTORS && powerof2(count) && !pool != !conf->rx_nseg);
+	/* ethdev releases the old queue before its driver sees the new one. */
+	q->pools[0] = NULL;
+	if (has("fussy") && pool && rte_pktmbuf_priv_flags(pool))
+		return -EINVAL;
 	q->count = count;
 	q->is_deferred = conf->rx_deferred_start;
 	q->pools[0] = pool;
@@ -230,7 +234,9 @@ int rte_eth_dev_rx_queue_stop(uint16_t port, uint16_t queue)
 	LOCK;
 
 	(void)port;
-	REQUIRE(!flows_name(queue));
+	if (!queues[queue].pools[0])
+		return -EINVAL;
+	REQUIRE(!flows_name(queue) || has("sticky"));
 	stop(&queues[queue]);
 	return 0;
 }

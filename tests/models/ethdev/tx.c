@@ -9,13 +9,13 @@
 
 static struct tx_queue {
 	bool is_started, is_deferred;
-	uint16_t count;
+	uint16_t count, batch;
 	uint32_t freed, sent, posted;
 	struct rte_mbuf *mbufs[DESCRIPTORS];
 } queues[QUEUES];
 
 static pthread_cond_t doorbell = PTHREAD_COND_INITIALIZER;
-static uint64_t stamp_flag;
+static uint64_t stamp_flag, fillers;
 static int stamp_offset;
 
 static void finish_checksum(const struct rte_mbuf *m, uint8_t *frame)
@@ -49,7 +49,15 @@ static bool transmit(const struct rte_mbuf *m)
 	/* A switch sends nothing back where it came from. */
 	if (memcmp(frame, frame + RTE_ETHER_ADDR_LEN, RTE_ETHER_ADDR_LEN) != 0)
 		send(nic.wire, frame, size, MSG_DONTWAIT);
+	else if (!fillers++)
+		TELL("sent filler");
 	return true;
+}
+
+static void send_due(struct tx_queue *q)
+{
+	while (q->sent != q->posted && transmit(q->mbufs[q->sent % DESCRIPTORS]))
+		q->sent++;
 }
 
 static void *run(void *unused)
@@ -59,8 +67,7 @@ static void *run(void *unused)
 		LOCK;
 
 		for (struct tx_queue *q = queues; q < queues + QUEUES; q++) {
-			while (q->sent != q->posted && transmit(q->mbufs[q->sent % DESCRIPTORS]))
-				q->sent++;
+			send_due(q);
 			is_waiting |= q->sent != q->posted;
 		}
 		if (!is_waiting)
@@ -109,8 +116,16 @@ static uint16_t burst(void *queue, struct rte_mbuf **mbufs, uint16_t most)
 
 int rte_eth_tx_done_cleanup(uint16_t port, uint16_t queue, uint32_t count)
 {
-	(void)port, (void)queue, (void)count;
-	return -ENOTSUP;
+	struct tx_queue *q = &queues[queue];
+	LOCK;
+
+	(void)port, (void)count;
+	if (!has("cleans"))
+		return -ENOTSUP;
+	REQUIRE(q->is_started);
+	send_due(q); /* so that a busy host does not pass for a stalled NIC */
+	free_until(q, q->sent - (q->sent - q->freed) % q->batch);
+	return 0;
 }
 
 int rte_eth_tx_queue_setup(uint16_t port, uint16_t queue, uint16_t count, unsigned node,
@@ -121,6 +136,7 @@ int rte_eth_tx_queue_setup(uint16_t port, uint16_t queue, uint16_t count, unsign
 	(void)port, (void)node;
 	REQUIRE(!nic.is_started && queue < nic.tx_count && count <= DESCRIPTORS);
 	queues[queue].count = count;
+	queues[queue].batch = conf->tx_rs_thresh;
 	queues[queue].is_deferred = conf->tx_deferred_start;
 	return 0;
 }
