@@ -9,7 +9,7 @@
 
 #include "common/util.h"
 
-#define DRIVER "net_memif"
+#define PORT_PREFIX "net_memif"
 #define DEFAULT_SOCKET "/run/memif.sock"
 
 static void remove_if_stale(const char *path)
@@ -29,7 +29,7 @@ void memif_remove_stale_socket(const char *devargs)
 	const char *keys = strchr(devargs, ','), *path;
 	struct rte_kvargs *list;
 
-	if (strncmp(devargs, DRIVER, strlen(DRIVER)) != 0 || !keys)
+	if (strncmp(devargs, PORT_PREFIX, strlen(PORT_PREFIX)) != 0 || !keys)
 		return;
 	list = rte_kvargs_parse(keys + 1, NULL);
 	path = rte_kvargs_get(list, "socket");

@@ -304,7 +304,7 @@ def test_a_dedicated_port_takes_ipv6_and_groups(wire, start, host):
 @pytest.mark.parametrize(
     "some",
     [
-        "receiving and summed and ipv6 or replies and ipv6 or malformed or rewritten and ipv4",
+        "replies and address and ipv6 or malformed or rewritten and ipv4",
         pytest.param("test_packets", marks=pytest.mark.soak),
     ],
     ids=["some", "all"],
