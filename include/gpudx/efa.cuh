@@ -104,7 +104,7 @@ __device__ __forceinline__ void take(gpudx_raw_queue *q, uint64_t number, uint32
 
 /* Retires what has completed, unless another team is at it. It never waits. */
 template <unsigned Version>
-__device__ __noinline__ void reap(gpudx_raw_queue *q, team t)
+__device__ __forceinline__ void reap(gpudx_raw_queue *q, team t)
 {
 	constexpr uint32_t at_once = 4; /* loads that a lane has in flight */
 	const gpudx_raw_geometry g = q->geometry;
