@@ -7,11 +7,12 @@ with as many as the second. They are a pair, and `there` is far's region.
 import ctypes
 import json
 import os
+import struct
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "rma"))
-from control_tenant import ALL, GPU, Tenant, call, made
+from control_tenant import ALL, GPU, U64, Tenant, call, made
 
 
 def synchronize():
@@ -21,6 +22,17 @@ def synchronize():
 def attach_gpu_region(tenant):
     region = made(ctypes.c_void_p, "region_create", tenant.handle, GPU, ctypes.c_uint64(4096))
     call("rma_attach", tenant.q, region, ctypes.byref(ctypes.c_uint64()))
+
+
+def open_for(tenant, kernels):
+    options = struct.pack("=Q6I", 32, GPU, 0, 0, 0, 0, 0)
+    made(ctypes.c_void_p, "rma_open_for", kernels, tenant.handle, b"rma://near", options)
+
+
+def descriptor(tenant, version):
+    storage = ctypes.create_string_buffer(64 * b"\xff", 64)
+    call("rma_get_descriptor", tenant.q, version, storage)
+    return list(storage.raw)
 
 
 def main():
@@ -39,7 +51,7 @@ def main():
         synchronize()
         return far.words[0]
 
-    names = {"near": near, "far": far, "put": put, "attach_gpu_region": attach_gpu_region}
+    names = globals() | {"near": near, "far": far, "there": there, "put": put}
     for line in sys.stdin:
         try:
             answer = eval(line, names)

@@ -225,3 +225,11 @@ def test_no_signal_covers_a_failed_write(start, cuda_model, queues, traits, stat
 @pytest.mark.parametrize("queues", ["host", "gpu"])
 def test_a_failure_ends_a_wait_for_a_signal(start, cuda_model, queues):
     start("fail_at=20", cuda_model).path(queues, "a_failure_ends_a_wait", errno.EKEYREVOKED)
+
+
+def test_old_kernels_on_a_newer_queue_use_the_proxy(start, cuda_model):
+    old = cuda_model["LD_LIBRARY_PATH"].replace("cuda-model", "cuda-model-v1")
+    host = start(env=cuda_model, tenants_env={"LD_LIBRARY_PATH": old})
+    assert host.path("gpu").startswith("efa gpu direct")
+    daemons, kernels = host.traffic()
+    assert (daemons["rdma"] > 0, kernels["rdma"]) == (True, 0)
