@@ -20,8 +20,8 @@ def synchronize():
 
 
 def attach_gpu_region(tenant):
-    region = made(ctypes.c_void_p, "region_create", tenant.handle, GPU, ctypes.c_uint64(4096))
-    call("rma_attach", tenant.q, region, ctypes.byref(ctypes.c_uint64()))
+    region = made(ctypes.c_void_p, "region_create", tenant.handle, GPU, U64(4096))
+    call("rma_attach", tenant.q, region, ctypes.byref(U64()))
 
 
 def open_for(tenant, kernels):
