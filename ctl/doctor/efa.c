@@ -11,14 +11,8 @@ static void check_devices(struct doctor *d)
 	struct text link;
 	int count = 0;
 
-	for (int i = 0; i < devices.count; i++) {
-		const char *name = devices.entries[i]->d_name;
-		const char *driver = strrchr(
-			resolve(d, PATH("/sys/class/infiniband/%s/device/driver", name), &link),
-			'/');
-
-		count += driver && strcmp(driver, "/efa") == 0;
-	}
+	for (int i = 0; i < devices.count; i++)
+		count += strcmp(rdma_driver(d, devices.entries[i]->d_name, &link), "efa") == 0;
 	if (count)
 		report(d, OK, NULL, "the kernel has %d EFA device%s", count, count > 1 ? "s" : "");
 	else

@@ -129,3 +129,11 @@ bool is_capable(const struct doctor *d, const char *process, int capability)
 	read_field(d, PATH("%s/status", process), "CapEff:", &text);
 	return strtoull(text.s, NULL, 16) >> capability & 1;
 }
+
+const char *rdma_driver(const struct doctor *d, const char *device, struct text *text)
+{
+	const char *slash = strrchr(
+		resolve(d, PATH("/sys/class/infiniband/%s/device/driver", device), text), '/');
+
+	return slash ? slash + 1 : "";
+}

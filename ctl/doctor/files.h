@@ -38,6 +38,9 @@ bool is_capable(const struct doctor *d, const char *process, int capability);
 /* `path` without symbolic links, and with the root in front; or "". Returns text->s. */
 const char *resolve(const struct doctor *d, const char *path, struct text *text);
 
+/* The kernel driver of an RDMA device, such as "mlx5_core", or "". It lies in `text`. */
+const char *rdma_driver(const struct doctor *d, const char *device, struct text *text);
+
 /* A folder's names, sorted, without those that start with a dot. */
 struct folder {
 	struct dirent **entries;

@@ -8,10 +8,8 @@
 static bool is_connectx(const struct doctor *d, const char *device)
 {
 	struct text link;
-	const char *driver = strrchr(
-		resolve(d, PATH("/sys/class/infiniband/%s/device/driver", device), &link), '/');
 
-	return driver && strncmp(driver, "/mlx5_core", strlen("/mlx5_core")) == 0;
+	return strncmp(rdma_driver(d, device, &link), "mlx5_core", strlen("mlx5_core")) == 0;
 }
 
 /* Only opening a device would tell whether its firmware allows DEVX, as a queue does. */
