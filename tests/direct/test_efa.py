@@ -121,6 +121,11 @@ def test_conformance_of_host_queues(start, run_cmocka):
 
 
 # The tests named 'p*' wait for a peer's timeout.
+def test_conformance_of_staged_memory_on_tiny_queues(start, run_cmocka, cuda_model):
+    host = start("ring_bytes=2048 max_receives=8 batch=2", cuda_model, uverbs="no-dma-buf")
+    run_cmocka(*host.conformance("--regions gpu --percent 1 --rounds 200 --skip 'p*'"))
+
+
 @pytest.mark.parametrize(
     ("version", "traits", "options"), [(2, "", ""), (1, ODD, "--skip 'p*'")], ids=["v2", "v1"]
 )
