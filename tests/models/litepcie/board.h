@@ -2,8 +2,9 @@
  * A LitePCIe board, as a host sees it: BAR0, DMA and interrupts. Behind it is either a fast model
  * in C or the real gateware under Verilator. Link `litepcie_model`.
  *
- * Any thread may call anything. A board moves data only in board_run(), which is called by the
- * test or by the threads of board_start(), and a little during a register read.
+ * Any thread may call anything, but one at a time programs an engine. A board moves data only in
+ * board_run(), which the test or the threads of board_start() call, and a little during a register
+ * access. Once a table has been reset, the descriptor that was running still runs.
  *
  * Each channel has user logic: a source that feeds the Writer and a sink that drains the Reader.
  * Both start again from byte 0 whenever their engine is enabled.
@@ -97,7 +98,7 @@ struct board_facts {
 };
 
 struct board_stream {
-	uint64_t bytes;       /* since it was last enabled: written to memory, or sunk */
+	uint64_t bytes;       /* that the user logic has moved since its engine was enabled */
 	uint64_t wrong_words; /* ever: those that the counter's sink did not expect */
 };
 
