@@ -1,4 +1,10 @@
 relay_sources = files('rma/relay.c', 'rma/relay_control.c', 'rma/relay_receive.c', 'rma/relay_send.c')
+map_sources = files(
+  'litepcie/map.c',
+  'litepcie/map_csv.c',
+  'litepcie/map_json.c',
+  'litepcie/map_number.c',
+)
 subdir('net')
 
 # What drivers may call. The daemon holds all of it, and exports it, alone, to plug-ins.

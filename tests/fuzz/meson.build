@@ -21,6 +21,7 @@ fuzz_targets = {
     'wraps': ['ftruncate64', 'getsockopt'],
     'c_args': ['-Dmain=daemon_main', '-Wno-missing-prototypes'],
   },
+  'csr': {'tests': map_sources, 'uses': [common, jansson]},
   'datagram': {'tests': net_sources, 'uses': dataplane},
   'formats': {'uses': frames},
   'native': fuzz_server,

@@ -39,6 +39,21 @@ def config():
     yield b'[user "alice"]\nports = none\n[group 1000]\nports = any\ndevices = any # all\n'
 
 
+def csr():
+    rows = (
+        "# LiteX\ncsr_base,ctrl,0xf0000000,,\ncsr_register,ctrl_scratch,0xf0000004,2,rw\n"
+        'csr_register,ctrl_reset,4026531840,1.0,rw\nconstant,name,"a, ""b""",,\n'
+        "constant,config_csr_data_width,32,,\nconstant,flag,None,,\nconstant,clock,1.25E+08,,\n"
+        'memory_region,csr,0xf0000000,"65,536",io\n'
+    )
+    yield from (rows.encode(), rows.upper().replace(",", ";").encode(), rows.encode("utf-16"))
+    yield (
+        b'{"csr_bases": {"ctrl": 2048},\n"csr_registers": {"ctrl_a": {"addr": 2052, "size": 1}},\n'
+        b'"constants": {"a": null, "b": "text", "c": true, "d": 64},\n'
+        b'"memories": {"csr": {"base": "0x800", "size": 65536}}}'
+    )
+
+
 def capture():
     c = SimpleNamespace(
         **runpy.run_path(str(Path(__file__).parents[1] / "frames/capture_files.py"))

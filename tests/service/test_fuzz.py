@@ -16,6 +16,7 @@ RUNS = {
     "chunked": 200,
     "config": 5000,
     "control": 200,
+    "csr": 10_000,
     "datagram": 100_000,
     "formats": 1500,
     "native": 400,
