@@ -105,9 +105,10 @@ int rma_open(struct rma *rma, struct error *error)
 	core->proxy.has_payloads = q->task.silent && !channel->direct;
 	channel->ring.geometry.data_bytes = rma_shared_bytes(rma);
 	r = shm_populate(header, rma_shared_bytes(rma), error);
-	if (!r)
-		proxy_start(&core->proxy, header + 1);
-	return r;
+	if (r)
+		return r;
+	proxy_start(&core->proxy, header + 1);
+	return core->offload ? core->offload->start(core, rma_shared_bytes(rma), error) : 0;
 }
 
 /* Copies what the control thread reports to where it may read it. */
@@ -134,9 +135,24 @@ static void publish(struct rma *rma)
 	__atomic_store_n(&rma->fault.code, p->fault.code, __ATOMIC_RELEASE);
 }
 
-int rma_poll(struct channel *channel)
+/* Only a rate keeps the worker busy, since it then meters out the slots. */
+static int supervise(struct rma *rma)
 {
-	struct rma *rma = channel->state;
+	const struct task *task = &rma->queue->task;
+	uint64_t before = queue_ring(rma->queue)->head;
+	int r = rma->core.offload->supervise(&rma->core,
+					     task->send_rate ? task->channel.budget : UINT32_MAX);
+
+	/* The device needs no waking, so the tenant need not ring. */
+	gpudx_dev_store32(&rma->core.proxy.header->daemon_asleep, 0);
+	publish(rma);
+	if (r < 0)
+		return r;
+	return task->send_rate && rma->core.proxy.operations != before ? POLL_BUSY : POLL_IDLE;
+}
+
+static int run_proxy(struct rma *rma, const struct channel *channel)
+{
 	bool has_rung = raw_is_on(rma) && raw_poll(rma);
 	int r = proxy_poll(&rma->core.proxy, MIN(channel->budget, MOST_SLOTS_A_POLL));
 
@@ -144,33 +160,35 @@ int rma_poll(struct channel *channel)
 	return r < 0 ? -EPROTO : r || has_rung ? POLL_BUSY : POLL_IDLE;
 }
 
+int rma_poll(struct channel *channel)
+{
+	struct rma *rma = channel->state;
+
+	return rma->core.offload ? supervise(rma) : run_proxy(rma, channel);
+}
+
 void rma_pause(struct rma *rma)
 {
 	worker_detach(rma->queue->worker->worker, &rma->queue->task);
+	if (!rma->core.offload)
+		return;
+	rma->core.offload->pause(&rma->core);
+	publish(rma);
 }
 
 void rma_resume(struct rma *rma)
 {
+	if (rma->core.offload && !rma->queue->task.ended)
+		rma->core.offload->resume(&rma->core);
 	publish(rma);
 	worker_attach(rma->queue->worker->worker, &rma->queue->task);
-}
-
-static bool has_slot(const struct proxy *p, const struct proxy_channel *c)
-{
-	const struct gpudx_rma_slot *slots = (const struct gpudx_rma_slot *)(c->shared + 1);
-	uint64_t head = gpudx_dev_load64(&slots[gpudx_ring_slot(p->slot_bits, c->head)].head);
-
-	return (head & GPUDX_SLOT_TAG) == GPUDX_RMA_TAG(p->slot_bits, c->head);
 }
 
 int rma_settle(struct rma *rma, struct error *error)
 {
 	struct proxy *p = &rma->core.proxy;
-	bool is_busy = p->unfinished;
 
-	for (uint32_t i = 0; i < p->channel_count; i++)
-		is_busy |= has_slot(p, &p->channels[i]);
-	if (!is_busy)
+	if (rma->core.offload ? rma->core.offload->is_settled(&rma->core) : proxy_is_settled(p))
 		return 0;
 	p->backend->ring(p->backend, true);
 	return fail(error, EAGAIN, "operations are still under way");
@@ -191,11 +209,13 @@ static void tell_next_loss(struct rma_queue *q)
 int rma_recover(struct rma *rma, uint32_t *ret_peer, struct error *error)
 {
 	struct proxy *p = &rma->core.proxy;
+	int r = rma_settle(rma, error);
 
+	publish(rma);
 	*ret_peer = p->fault.code ? p->fault.peer : RMA_NO_PEER;
-	if (rma_settle(rma, error) < 0)
-		return error_result(error);
-	if (!proxy_recover(p))
+	if (r < 0)
+		return r;
+	if (!(rma->core.offload ? rma->core.offload->recover(&rma->core) : proxy_recover(p)))
 		return fail(error, EAGAIN, "completions are waiting to be taken");
 	__atomic_store_n(&rma->fault.code, 0, __ATOMIC_RELAXED);
 	gpudx_sys_store64(&p->header->raw_failure, 0);
@@ -205,6 +225,8 @@ int rma_recover(struct rma *rma, uint32_t *ret_peer, struct error *error)
 
 static void close_device(struct rma *rma, bool is_polite)
 {
+	if (rma->core.offload)
+		rma->core.offload->pause(&rma->core);
 	rma_disconnect_all(rma, is_polite);
 	for (uint32_t i = 0; i < rma->handles.fresh; i++)
 		if (rma->core.windows[i].uses)

@@ -1,13 +1,27 @@
 #include "dataplane/rma/proxy.h"
 
+#ifdef PROXY_ON_DPA
+#include <dpaintrin.h>
+
+#define BATCH 32 /* its stack has 8 KiB */
+/* Its stores to host memory wait in a cache, which they leave in any order. */
+#define WRITE_BACK() __dpa_thread_window_writeback()
+#else
 #define BATCH 256
+#define WRITE_BACK()
+#endif
+
 #define SLOTS_A_TURN 1024 /* of one channel, before the next has its turn */
 #define PREFETCH_SLOTS 64
 #define LONGEST_EPOCH (1U << 28) /* slots: `done` must stay within half a wrap of the head */
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)
-#define PUBLISH(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)
+#define PUBLISH(word, value) \
+	do { \
+		WRITE_BACK(); \
+		__atomic_store_n(&(word), value, __ATOMIC_RELEASE); \
+	} while (0)
 #define HOT static inline __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
@@ -501,14 +515,23 @@ int proxy_poll(struct proxy *p, uint32_t budget)
 	return p->backend->progress(p->backend) || taken;
 }
 
+bool proxy_is_settled(const struct proxy *p)
+{
+	for (const struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++) {
+		uint64_t head = LOAD(slots_of(c)[c->head & ((1U << p->slot_bits) - 1)].head);
+
+		if ((head & GPUDX_SLOT_TAG) == GPUDX_RMA_TAG(p->slot_bits, c->head))
+			return false;
+	}
+	return !p->unfinished;
+}
+
 bool proxy_recover(struct proxy *p)
 {
-	struct slot s;
-
-	if (p->unfinished)
+	if (!proxy_is_settled(p))
 		return false;
 	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++)
-		if (c->oldest != c->open || read_head(p, c, &s))
+		if (c->oldest != c->open)
 			return false;
 	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++) {
 		/* A thread that saw the fault left its slot empty, and others may lie behind that.

@@ -81,6 +81,19 @@ static inline void proxy_split(struct proxy *proxy, rma_ticket ticket)
 /* For back ends. The first fault stands. */
 void proxy_fault(struct proxy *proxy, enum rma_fault code, uint32_t peer);
 
+/* Faults for a peer's loss. False if the fault that stands does not imply that loss. */
+static inline bool proxy_lose_peer(struct proxy *proxy, enum rma_fault why, uint32_t peer)
+{
+	const struct proxy_fault *fault = &proxy->fault;
+
+	proxy_fault(proxy, why, peer);
+	return fault->peer == peer && fault->code != FAULT_RIGHTS && fault->code != FAULT_RANGE &&
+	       fault->code != FAULT_INVALID;
+}
+
+/* Whether every slot has been taken, and every operation has ended. */
+bool proxy_is_settled(const struct proxy *proxy);
+
 /* Clears the fault. False if slots or operations are left: poll, and try again. */
 bool proxy_recover(struct proxy *proxy);
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "drivers/mlx5/queue.h"
+#include "drivers/mlx5/dpa/dpa.h"
 
 #define SCRATCH_BYTES (sizeof(uint64_t) << LANE_ENTRY_BITS)
 #define AWAIT_NS 1000000 /* for a completion, before the worker may park the queue */
@@ -76,15 +76,34 @@ static bool progress(struct rma_backend *backend)
 
 bool queue_wait(struct mlx5_queue *m, uint64_t deadline)
 {
-	if (!progress(&m->backend.calls))
+	if (m->dpa)
+		dpa_wait(m);
+	else if (!progress(&m->backend.calls))
 		usleep(50);
 	return gpudx_now() < deadline;
+}
+
+void queue_greet(struct mlx5_queue *m, struct mlx5_link *link, enum mlx5_greeting greeting)
+{
+	if (m->dpa)
+		dpa_greet(m, link, greeting);
+	else
+		mlx5_link_greet(&m->backend, link, greeting);
+}
+
+void queue_end_link(struct mlx5_queue *m, struct mlx5_link *link, enum rma_fault why)
+{
+	if (m->dpa)
+		dpa_end_link(m, link, why);
+	else
+		mlx5_link_end(&m->backend, link, why);
 }
 
 static void queue_close(struct rma_queue *q)
 {
 	struct mlx5_queue *m = q->state;
 
+	dpa_close(m);
 	verbs_deregister(&m->scratch_registration);
 	mlx5_nic_close(&m->nic);
 	if (m->scratch)
@@ -108,9 +127,10 @@ static int make_scratch(struct mlx5_queue *m, struct error *error)
 static void choose_doorbell(struct mlx5_queue *m)
 {
 	const char *cause = NULL;
+	struct error why;
 
-	if (m->q->doorbell == DOORBELL_DPA)
-		cause = "this gpudxd was built without DOCA";
+	if (m->q->doorbell == DOORBELL_DPA && dpa_open(m, &why) < 0)
+		cause = why.message;
 	else if (m->q->doorbell == DOORBELL_GPU && !m->nic.common_page->uar->mmap_off)
 		cause = "before Linux 5.7, no other process can map a doorbell";
 	if (!cause)

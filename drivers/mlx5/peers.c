@@ -1,7 +1,7 @@
 /* A peer's connections, from their offer to their end. */
 #include <sys/mman.h>
 
-#include "drivers/mlx5/queue.h"
+#include "drivers/mlx5/dpa/dpa.h"
 
 #define PARTING_NS (2 * GPUDX_SECOND) /* for the last operations, and again for the goodbye */
 
@@ -54,6 +54,8 @@ static void destroy(struct mlx5_queue *m, struct mlx5_peer *p)
 	sender_destroy(&m->nic, &p->sender);
 	verbs_deregister(&p->heard);
 	lanes_free_memory(m, &p->lanes);
+	if (m->dpa)
+		dpa_free_link(m, p);
 	if (p->umem)
 		mlx5dv_devx_umem_dereg(p->umem);
 	if (p->memory)
@@ -70,10 +72,7 @@ static int make_memory(struct mlx5_queue *m, struct mlx5_peer *p, struct error *
 	if (pages.host == MAP_FAILED)
 		return fail(error, ENOMEM, "the daemon is out of memory");
 	p->memory = (struct link_memory *)pages.host;
-	if (mlx5_umem_register(&m->nic, &pages, &p->umem, error) < 0)
-		return error_result(error);
-	return verbs_register(&m->nic.port, &p->memory->heard, sizeof(p->memory->heard),
-			      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &p->heard, error);
+	return mlx5_umem_register(&m->nic, &pages, &p->umem, error);
 }
 
 /* It keeps a record: a CPU writes one for next to nothing, and queues without are scarce. */
@@ -87,8 +86,12 @@ static int make_link(struct mlx5_queue *m, struct mlx5_peer *p, struct error *er
 				      .entry_bits = bits };
 	struct gpudx_raw_geometry *g = &p->link.geometry;
 
-	if (sender_create(&m->nic, &cq, &qp, &p->sender, error) < 0)
+	if (verbs_register(&m->nic.port, &p->memory->heard, sizeof(p->memory->heard),
+			   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &p->heard, error) < 0 ||
+	    sender_create(&m->nic, &cq, &qp, &p->sender, error) < 0)
 		return error_result(error);
+	p->word = p->heard.address;
+	p->word_key = p->heard.mr->rkey;
 	*g = queue_geometry(m, p->sender.qp.number, bits);
 	g->ring = p->memory->ring;
 	g->completions = p->memory->completions;
@@ -102,8 +105,8 @@ static int write_contact(const struct mlx5_queue *m, const struct mlx5_peer *p,
 			 struct rma_contact *ours, struct error *error)
 {
 	struct mlx5_contact contact = {
-		.word = htole64(p->heard.address),
-		.word_key = htole32(p->heard.mr->rkey),
+		.word = htole64(p->word),
+		.word_key = htole32(p->word_key),
 		.lane_count = (uint8_t)p->lanes.count,
 		.posts_to_lanes = p->lanes.memory != NULL,
 	};
@@ -123,7 +126,7 @@ int peer_offer(struct rma_queue *q, uint32_t peer, struct error *error)
 	if (!p)
 		return fail(error, ENOMEM, "the daemon is out of memory");
 	p->link.peer = peer;
-	if (make_memory(m, p, error) < 0 || make_link(m, p, error) < 0 ||
+	if (make_memory(m, p, error) < 0 || (m->dpa ? dpa_make_link : make_link)(m, p, error) < 0 ||
 	    lanes_create(m, p, error) < 0 || write_contact(m, p, &q->peers[peer].ours, error) < 0) {
 		destroy(m, p);
 		return error_result(error);
@@ -161,6 +164,8 @@ int peer_connect(struct rma_queue *q, uint32_t peer, struct error *error)
 		return error_result(error);
 	p->link.their_word = theirs.word;
 	p->link.their_key = theirs.word_key;
+	if (m->dpa)
+		dpa_connect_link(m, p);
 	m->links[peer] = &p->link;
 	m->backend.link_count = MAX(m->backend.link_count, peer + 1);
 	return 0;
@@ -184,7 +189,7 @@ static void say_goodbye(struct mlx5_queue *m, struct mlx5_peer *p)
 	/* A lane that refused a request has made the peer end the link, so nobody would answer. */
 	if (!is_there(link) || health == MLX5_BROKEN)
 		return;
-	mlx5_link_greet(&m->backend, link, MLX5_GOODBYE);
+	queue_greet(m, link, MLX5_GOODBYE);
 	deadline = gpudx_now() + PARTING_NS;
 	while (is_there(link) && !mlx5_link_is_idle(link) && queue_wait(m, deadline))
 		;
@@ -198,10 +203,15 @@ void peer_disconnect(struct rma_queue *q, uint32_t peer, bool is_polite)
 	if (!p)
 		return;
 	p->is_parting = true;
+	if (m->dpa && m->links[peer])
+		dpa_begin_parting(m, p);
 	/* Until a key has passed, the peer neither uses the link nor watches it. */
 	if (is_polite && m->links[peer] && (p->link.is_watched || p->has_exported))
 		say_goodbye(m, p);
-	mlx5_link_end(&m->backend, &p->link, FAULT_GONE);
+	if (m->dpa && m->links[peer])
+		dpa_end_parting(m);
+	else
+		mlx5_link_end(&m->backend, &p->link, FAULT_GONE);
 	m->links[peer] = NULL;
 	q->peers[peer].state = NULL;
 	destroy(m, p);

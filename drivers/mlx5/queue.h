@@ -58,6 +58,10 @@ struct mlx5_peer {
 	struct link_memory *memory;
 	struct mlx5dv_devx_umem *umem;
 	struct registration heard;
+	uint64_t word; /* where the peer's greetings go */
+	uint32_t word_key;
+	uint64_t dpa_memory; /* with a DPA, what holds its struct dpa_link */
+	struct flexio_mkey *dpa_key;
 	bool has_exported, is_parting;
 	struct lanes lanes;
 };
@@ -67,6 +71,7 @@ struct mlx5_queue {
 	bool (*reap)(struct rma_backend *backend); /* its progress(), which ours wraps */
 	struct rma_queue *q;
 	struct mlx5_nic nic;
+	struct dpa *dpa; /* NULL if a worker posts */
 	void *scratch; /* where all adds leave their results, which nobody reads */
 	struct registration scratch_registration;
 	bool has_host_lanes;
@@ -86,6 +91,10 @@ void queue_explain(struct rma_queue *q, const char *what, const char *cause);
 
 /* For control calls: makes progress, and pauses if there was none. False after the deadline. */
 bool queue_wait(struct mlx5_queue *m, uint64_t deadline);
+
+/* mlx5_link_greet() and mlx5_link_end(), on whichever processor has the link. */
+void queue_greet(struct mlx5_queue *m, struct mlx5_link *link, enum mlx5_greeting greeting);
+void queue_end_link(struct mlx5_queue *m, struct mlx5_link *link, enum rma_fault why);
 
 /* All but the pointers, for a send queue of that size. */
 struct gpudx_raw_geometry queue_geometry(const struct mlx5_queue *m, uint32_t qp_number,

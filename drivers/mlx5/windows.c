@@ -2,7 +2,7 @@
  * Attachments, exports and imports, as the NIC knows them. An attachment's key gives peers no
  * right. An export is a registration of its own, so dropping it revokes it.
  */
-#include "drivers/mlx5/queue.h"
+#include "drivers/mlx5/dpa/dpa.h"
 
 int check_gpu_memory(const struct memory *memory, struct error *error)
 {
@@ -16,7 +16,7 @@ int check_gpu_memory(const struct memory *memory, struct error *error)
 int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error)
 {
 	const struct memory *memory = q->grants[w - q->windows].memory;
-	const struct mlx5_queue *m = q->state;
+	struct mlx5_queue *m = q->state;
 	struct pinned *pinned = malloc(sizeof(*pinned));
 	struct error why;
 
@@ -35,6 +35,8 @@ int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error
 	w->address = pinned->local.address;
 	w->key = pinned->local.mr->lkey;
 	w->state = pinned;
+	if (m->dpa)
+		dpa_set_window(m, w->place, w);
 	return 0;
 }
 
@@ -76,9 +78,11 @@ int window_import(struct rma_queue *q, struct rma_window *w, const struct rma_ke
 	memcpy(&theirs, key->bytes, sizeof(theirs));
 	w->address = le64toh(theirs.address);
 	w->key = le32toh(theirs.rkey);
+	if (m->dpa)
+		dpa_set_window(m, w->place, w);
 	/* A key shows that the other side has connected, and a greeting shows it that we have. */
 	if (!link->is_watched)
-		mlx5_link_greet(&m->backend, link, MLX5_HELLO);
+		queue_greet(m, link, MLX5_HELLO);
 	link->is_watched = true;
 	return 0;
 }
@@ -90,9 +94,11 @@ void window_drop(struct rma_queue *q, struct rma_window *w)
 	struct mlx5_queue *m = q->state;
 	struct mlx5_link *link;
 
-	while ((link = mlx5_backend_user(&m->backend, w)))
+	while ((link = m->dpa ? dpa_find_user(m, w) : mlx5_backend_user(&m->backend, w)))
 		if (!queue_wait(m, deadline))
-			mlx5_link_end(&m->backend, link, FAULT_UNREACHABLE);
+			queue_end_link(m, link, FAULT_UNREACHABLE);
+	if (m->dpa)
+		dpa_set_window(m, w->place, NULL);
 	if (w->uses == USE_LOCAL)
 		verbs_unpin(w->state);
 	else if (w->uses == USE_EXPORT)

@@ -65,6 +65,7 @@ struct rma_queue {
 
 	/* open() fills in the rest, and attach() may revise `is_direct` and `why`. */
 	void *state;
+	const struct rma_offload *offload; /* NULL if a worker runs the proxy */
 	/*
 	 * Readable, to edge-triggered epoll, when a peer has made work; or -1. Either way the
 	 * queue is polled at least every few milliseconds.
@@ -75,14 +76,27 @@ struct rma_queue {
 	char why[192];   /* why no better path was taken */
 };
 
+/* A proxy that runs on the device. Each call copies its counters and its fault to the queue's. */
+struct rma_offload {
+	/* Once the header and the channels, of that many bytes, are ready. */
+	int (*start)(struct rma_queue *q, uint64_t shared_bytes, struct error *error);
+	/* Control calls come between these two, while it takes no slots. */
+	void (*pause)(struct rma_queue *q);
+	void (*resume)(struct rma_queue *q);
+	/*
+	 * On the worker: lets it take `budget` more slots, or with UINT32_MAX any number. Returns
+	 * 0, or the negated errno value with which the queue is to end.
+	 */
+	int (*supervise)(struct rma_queue *q, uint32_t budget);
+	/* As the proxy's functions of these names. recover() tells of an untold loss itself. */
+	bool (*is_settled)(struct rma_queue *q);
+	bool (*recover)(struct rma_queue *q);
+};
+
 /* Faults the queue now, or else after recovery from a fault that does not imply the loss. */
 static inline void rma_peer_lost(struct rma_queue *q, uint32_t peer, enum rma_fault why)
 {
-	const struct proxy_fault *fault = &q->proxy.fault;
-
-	proxy_fault(&q->proxy, why, peer);
-	if (fault->peer != peer || fault->code == FAULT_RIGHTS || fault->code == FAULT_RANGE ||
-	    fault->code == FAULT_INVALID)
+	if (!proxy_lose_peer(&q->proxy, why, peer))
 		q->peers[peer].untold = why;
 }
 

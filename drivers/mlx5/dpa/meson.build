@@ -1,0 +1,41 @@
+dpa_sources = files('links.c', 'supervise.c')
+dpa_uses = []
+dpa_host_glue = files('flexio_host.c')
+dpa_program = files(
+  '../../../dataplane/rma/mlx5.c',
+  '../../../dataplane/rma/proxy.c',
+  'flexio_device.c',
+  'thread.c',
+)
+dpa_includes = ['-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include']
+
+dpacc = find_program('dpacc', '/opt/mellanox/doca/tools/dpacc', required: get_option('dpa'))
+flexio = dependency('libflexio', required: get_option('dpa'))
+summary('dpa doorbell', dpacc.found() and flexio.found(), bool_yn: true)
+if not (dpacc.found() and flexio.found())
+  subdir_done()
+endif
+
+dpa_options = [
+  '-O2',
+  '-ffreestanding',
+  '-mcmodel=medany',
+  '-DE_MODE_LE',
+  '-DFLEXIO_DEV_ALLOW_EXPERIMENTAL_API',
+  '-DPROXY_ON_DPA',
+]
+dpa_archive = custom_target(
+  'dpa-program',
+  input: dpa_program,
+  output: 'gpudx_dpa.a',
+  depend_files: files('mailbox.h', '../../../dataplane/rma/mlx5.h', '../../../dataplane/rma/proxy.h'),
+  command: [
+    [dpacc, '@INPUT@', '-o', '@OUTPUT@', '--app-name=gpudx_dpa', '-flto'],
+    '-mcpu=nv-dpa-' + ',nv-dpa-'.join(get_option('dpa_arch')),
+    '-hostcc=' + cc.cmd_array()[-1],
+    '-hostcc-options=-fPIC,-DFLEXIO_ALLOW_EXPERIMENTAL_API',
+    '--devicecc-options=' + ','.join(dpa_options + dpa_includes),
+  ],
+)
+dpa_sources += [dpa_host_glue, dpa_archive]
+dpa_uses += flexio
