@@ -12,6 +12,18 @@ static bool is_connectx(const struct doctor *d, const char *device)
 	return strncmp(rdma_driver(d, device, &link), "mlx5_core", strlen("mlx5_core")) == 0;
 }
 
+/* A BlueField-3, a ConnectX-7 or a ConnectX-8. */
+static void check_dpa(struct doctor *d, int64_t id)
+{
+	if (id != 0xa2dc && id != 0x1021 && id != 0x1023)
+		return;
+	if (mentions(d, PATH("%s/maps", d->daemon), "/libflexio."))
+		report(d, OK, NULL, "it has a DPA, and the daemon has FlexIO for doorbell = dpa");
+	else if (id == 0xa2dc)
+		report(d, NOTE, "install DOCA, and build with -Ddpa=enabled",
+		       "it has a DPA, but the daemon lacks FlexIO for doorbell = dpa");
+}
+
 /* Only opening a device would tell whether its firmware allows DEVX, as a queue does. */
 static unsigned check_devices(struct doctor *d)
 {
@@ -33,6 +45,7 @@ static unsigned check_devices(struct doctor *d)
 			report(d, WARNING, "use driver = verbs for it", "a Connect-IB has no DEVX");
 		else
 			report(d, OK, NULL, "its driver has DEVX; firmware %.32s", firmware.s);
+		check_dpa(d, id);
 	}
 	return count;
 }
