@@ -17,10 +17,10 @@
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)
-#define PUBLISH(word, value) \
-	do { \
-		WRITE_BACK(); \
-		__atomic_store_n(&(word), value, __ATOMIC_RELEASE); \
+#define PUBLISH(word, value)                                                                       \
+	do {                                                                                       \
+		WRITE_BACK();                                                                      \
+		__atomic_store_n(&(word), value, __ATOMIC_RELEASE);                                \
 	} while (0)
 #define HOT static inline __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)

@@ -87,7 +87,8 @@ static int make_link(struct mlx5_queue *m, struct mlx5_peer *p, struct error *er
 	struct gpudx_raw_geometry *g = &p->link.geometry;
 
 	if (verbs_register(&m->nic.port, &p->memory->heard, sizeof(p->memory->heard),
-			   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &p->heard, error) < 0 ||
+			   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &p->heard,
+			   error) < 0 ||
 	    sender_create(&m->nic, &cq, &qp, &p->sender, error) < 0)
 		return error_result(error);
 	p->word = p->heard.address;

@@ -72,7 +72,7 @@ struct mlx5_queue {
 	struct rma_queue *q;
 	struct mlx5_nic nic;
 	struct dpa *dpa; /* NULL if a worker posts */
-	void *scratch; /* where all adds leave their results, which nobody reads */
+	void *scratch;   /* where all adds leave their results, which nobody reads */
 	struct registration scratch_registration;
 	bool has_host_lanes;
 	uint64_t busy_at, watched_at;

@@ -1,6 +1,7 @@
 """`doorbell = dpa` in the real daemon, on a stand-in for FlexIO and the model of a ConnectX."""
 
 import contextlib
+import http.client
 import json
 import os
 import shutil
@@ -80,7 +81,7 @@ def ctl(daemon, *words):
 
 
 def near_queue(daemon):
-    return json.loads(ctl(daemon, "queues", "--json"))[0]
+    return json.loads(ctl(daemon, "queues", "--json"))["queues"][0]
 
 
 def threads(daemon):
@@ -110,7 +111,7 @@ def test_host_queues_conform_on_riscv(dpa, riscv, conform):
 
 def test_gpu_queues_conform(dpa, conform, cuda_model):
     daemon = dpa(env=cuda_model)
-    conform(daemon, f"--queues gpu --percent 2 --rounds 200 {daemon.cutting}")
+    conform(daemon, "--queues gpu --percent 2 --rounds 200")
     assert carried(daemon) > 1000
 
 
@@ -128,21 +129,24 @@ def test_counters_and_faults_reach_the_daemon(dpa, pair):
     near.post(there, 100)
     near.post(there + 4090, 100)
     eventually(lambda: near.status() == ERANGE)
-    eventually(lambda: "range" in json.dumps(near_queue(daemon)["fault"]))
+    assert eventually(lambda: near_queue(daemon)["rma"]["fault"])["errno"] == ERANGE
     queue = near_queue(daemon)
     assert (queue["doorbell"], queue["packets"], queue["bytes"]) == ("dpa", 2, 108)
 
 
-def test_operations_need_no_daemon_thread_but_the_nics(dpa, pair):
-    """The worker's time counts whatever it carries."""
-    daemon = dpa()
+@pytest.mark.parametrize("doorbell", ["cpu", "dpa"])
+def test_no_worker_carries_operations(dpa, pair, doorbell):
+    daemon = dpa(doorbell, rules="[daemon]\nmetrics = 127.0.0.1:0")
     near, far, there = pair(daemon)
     for value in range(100):
         near.put(there, value)
     assert far.words[0] == 99
-    lines = ctl(daemon, "metrics").decode().splitlines()
+    address = json.loads(ctl(daemon, "status", "--json"))["metrics"]
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=10)) as server:
+        server.request("GET", "/metrics")
+        lines = server.getresponse().read().decode().splitlines()
     busy = [line.split()[-1] for line in lines if line.startswith("gpudx_worker_busy")]
-    assert busy and not any(map(float, busy))
+    assert busy and any(map(float, busy)) == (doorbell == "cpu")
 
 
 def test_a_rate_slows_the_thread(dpa, pair):
@@ -194,7 +198,8 @@ def test_without_a_dpa_a_worker_posts(connectx, dpa, pair, options, why):
 
 def field(command, offset, width):
     """Of a queue pair's context, in a CREATE_QP command."""
-    return int.from_bytes(command, "big") >> 8 * len(command) - 0xC0 - offset - width & ~(-1 << width)
+    below = 8 * len(command) - (0xC0 + offset + width)
+    return (int.from_bytes(command, "big") >> below) % (1 << width)
 
 
 def test_only_the_dpas_queue_pairs_differ(connectx, dpa, pair):

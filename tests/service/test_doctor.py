@@ -450,6 +450,10 @@ def test_what_kernels_need_to_post_to_a_connectx(bare, daemon):
     lines = said(host, "mlx5", socket=daemon.socket)
     expect(lines, "ok", "dma-buf")
     expect(lines, "ok", "may map")
+    host.write("sys/class/infiniband/mlx5_0/device/device", "0xa2dc")
+    expect(said(host, "mlx5", socket=daemon.socket), "note", "lacks FlexIO", "-Ddpa=enabled")
+    host.write(f"{process}/maps", "/usr/lib/gpudx/mlx5.so\n/opt/mellanox/flexio/lib/libflexio.so")
+    expect(said(host, "mlx5", socket=daemon.socket), "ok", "has FlexIO")
 
 
 def test_a_host_that_is_not_ready_for_dpdk(bare, daemon):

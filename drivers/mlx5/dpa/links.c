@@ -66,7 +66,8 @@ void dpa_connect_link(struct mlx5_queue *m, const struct mlx5_peer *p)
 static uint64_t tell(struct mlx5_queue *m, enum dpa_verb verb, const struct mlx5_link *link,
 		     uint32_t value)
 {
-	return dpa_order(m, &(struct dpa_order){ .verb = verb, .index = link->peer, .value = value },
+	return dpa_order(m,
+			 &(struct dpa_order){ .verb = verb, .index = link->peer, .value = value },
 			 DPA_LINK_IS_IDLE);
 }
 

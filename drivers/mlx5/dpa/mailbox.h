@@ -1,7 +1,7 @@
 /*
  * What the daemon and a DPA thread say to each other. The thread alone touches the proxy, the back
- * end and the links, which lie in the DPA's memory. The mailbox lies in the daemon's, and the thread
- * sees it through a window, which caches and has no atomics. So each line has one writer.
+ * end and the links, which lie in the DPA's memory. The mailbox lies in the daemon's, and the
+ * thread sees it through a window, which caches and has no atomics. So each line has one writer.
  */
 #pragma once
 
@@ -40,7 +40,7 @@ struct dpa_order {
 	union {
 		struct rma_window window;
 		struct {
-			uint64_t address; /* of a zeroed struct dpa_link */
+			uint64_t address;                   /* of a zeroed struct dpa_link */
 			struct gpudx_raw_geometry geometry; /* but for its pointers */
 			uint64_t their_word;
 			uint32_t their_key;

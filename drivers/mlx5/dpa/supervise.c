@@ -157,8 +157,10 @@ static int start(struct rma_queue *q, uint64_t shared_bytes, struct error *error
 	if (fd < 0 || shm_map(fd, sizeof(*d->mailbox), &box, error) < 0)
 		return error_result(error);
 	d->mailbox = box;
-	if (show(m, box, sizeof(*d->mailbox), &d->mailbox_registration, &setup.mailbox, error) < 0 ||
-	    show(m, q->proxy.header, shared_bytes, &d->header_registration, &setup.header, error) < 0)
+	if (show(m, box, sizeof(*d->mailbox), &d->mailbox_registration, &setup.mailbox, error) <
+		    0 ||
+	    show(m, q->proxy.header, shared_bytes, &d->header_registration, &setup.header, error) <
+		    0)
 		return error_result(error);
 	call = gpudx_dpa_runtime.start(d->process, d->thread, &setup, sizeof(setup));
 	d->is_lost = call != NULL;

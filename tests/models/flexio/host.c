@@ -127,7 +127,8 @@ flexio_status flexio_process_destroy(struct flexio_process *p)
 {
 	if (!p)
 		return FLEXIO_STATUS_SUCCESS;
-	REQUIRE(!p->handler.process && !p->window.pd, "a process goes before its handler or window");
+	REQUIRE(!p->handler.process && !p->window.pd,
+		"a process goes before its handler or window");
 	for (struct buffer *b; (b = p->buffers); free(b)) {
 		REQUIRE(!b->keys, "a process goes before its keys");
 		p->buffers = b->next;
@@ -235,8 +236,9 @@ flexio_status flexio_device_mkey_create(struct flexio_process *p, struct flexio_
 	REQUIRE(key, "there is no memory");
 	key->buffer = buffer_at(p, attr->daddr, attr->len);
 	key->buffer->keys++;
-	key->id = connectx_key_new(PD_NUMBERS | attr->pd->handle, bytes_at(p, attr->daddr, attr->len),
-				   attr->daddr, attr->len, (unsigned)attr->access);
+	key->id =
+		connectx_key_new(PD_NUMBERS | attr->pd->handle, bytes_at(p, attr->daddr, attr->len),
+				 attr->daddr, attr->len, (unsigned)attr->access);
 	return FLEXIO_STATUS_SUCCESS;
 }
 
