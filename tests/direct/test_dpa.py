@@ -115,6 +115,13 @@ def test_gpu_queues_conform(dpa, conform, cuda_model):
     assert carried(daemon) > 1000
 
 
+@pytest.mark.compiler
+def test_payloads_in_slots_conform_on_riscv(dpa, riscv, conform, cuda_model):
+    daemon = dpa(program=riscv, traits="no-dma-buf", env=cuda_model)
+    conform(daemon, "--queues gpu --regions host --host-signals --percent 2 'sizes*'")
+    assert carried(daemon) > 100
+
+
 @pytest.mark.gpu
 def test_real_kernels_conform(dpa, conform):
     daemon = dpa(traits="no-dma-buf")

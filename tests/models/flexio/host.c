@@ -365,6 +365,7 @@ static void spawn(struct flexio_process *p)
 	posix_spawn_file_actions_t actions;
 	int ends[2];
 
+	REQUIRE(command[0], "there is no DPA program");
 	REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0,
 		"there is no socket");
 	posix_spawn_file_actions_init(&actions);
