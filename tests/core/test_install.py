@@ -101,7 +101,7 @@ def test_each_header_stands_alone(compiler, pkg_config, prefix):
     assert "gpudx.h" in headers
     for header in headers:
         # These read the clock, which ISO C does not declare.
-        timed = header in ("layout.h", "ring.h", "rma_ring.h", "sync.h")
+        timed = header in ("efa.h", "layout.h", "mlx5.h", "ring.h", "rma_ring.h", "sync.h")
         posix = ["-D_POSIX_C_SOURCE=200809L"] if timed else []
         # mpi.h is checked with each MPI, in the datatype suite.
         if header == "mpi.h":

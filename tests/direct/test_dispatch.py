@@ -13,6 +13,7 @@ from errno import (
     ECONNRESET,
     EHOSTUNREACH,
     EKEYREVOKED,
+    ENETRESET,
     EPROTONOSUPPORT,
 )
 
@@ -20,11 +21,14 @@ import pytest
 
 pytest.importorskip("prometheus_client")
 
+from rma.test_typed import RANKS, play
 from service.config.host import eventually
+from service.supervisor import supervise as supervise
 
 MIB = 1 << 20
 GRANT = "raw_devices = near, far"
 STATE_BYTES, RING_BYTES = 8 * MIB, 2 * MIB
+LINK_ENTRIES = 256  # a queue pair that kernels post to has more
 
 
 def ctl(daemon, *words):
@@ -119,3 +123,27 @@ def test_a_flush_ends_when_the_daemon_dies(start):
     ask(f"near.post(there, 8), call('rma_flush', near.q, {forever!r})")
     daemon.kill()
     assert ask("synchronize(), near.status()") == [None, ECONNRESET]
+
+
+def test_typed_transfers_go_over_raw_queues(connectx, cuda_model):
+    daemon = connectx("gpu", env=cuda_model)
+    sockets = os.pathsep.join(RANKS * [str(daemon.socket)])
+    scenes = "one_sided", "everyone_at_once", "bad_places"
+    play(daemon.tenant_env | {"GPUDX_SOCKETS": sockets}, "model", "near", *scenes)
+    assert daemon.stop() == 0
+    assert sum(qp.executed for qp in daemon.events("QP") if qp.entries > LINK_ENTRIES) > 100
+
+
+def test_a_restart_revokes_raw_queues(connectx, supervise, gpu_pair, cuda_model, tmp_path):
+    """The tenant's mappings hold the device's context open, so exiting would not be enough."""
+    model = connectx("gpu", env=cuda_model)
+    assert model.stop() == 0
+    service = supervise("--config", tmp_path / "gpudxd.conf", env=model.env)
+    service.tenant_env = cuda_model | {"GPUDX_SOCKET": str(service.socket)}
+    ask = gpu_pair(service)
+    service.restart()
+    assert sum(qp.entries > LINK_ENTRIES for qp in model.events("QP")) == 1
+    assert ask("put(8)")[0] == ENETRESET
+
+    ask("[(call('queue_reopen', end.q), end.attach()) for end in (near, far)], near.pair(far)")
+    assert ask("near.put(near.take(far.export(ALL)), 9), synchronize(), far.words[0]")[2] == 9
