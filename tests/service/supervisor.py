@@ -31,7 +31,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from conftest import daemon_program
+from daemons import daemon_program
 
 DEADLINE_S = 20
 MAX_MESSAGE, MAX_FDS = 4096, 768

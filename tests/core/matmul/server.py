@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import Daemon, install_prefix
+from daemons import Daemon, install_prefix
 
 DEADLINE_S = 60
 
