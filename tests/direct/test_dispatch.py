@@ -138,7 +138,8 @@ def test_a_restart_revokes_raw_queues(connectx, supervise, gpu_pair, cuda_model,
     """The tenant's mappings hold the device's context open, so exiting would not be enough."""
     model = connectx("gpu", env=cuda_model)
     assert model.stop() == 0
-    service = supervise("--config", tmp_path / "gpudxd.conf", env=model.env)
+    env = model.env | {"GPUDX_MODEL_MAY_LEAK": "1"}
+    service = supervise("--config", tmp_path / "gpudxd.conf", env=env)
     service.tenant_env = cuda_model | {"GPUDX_SOCKET": str(service.socket)}
     ask = gpu_pair(service)
     service.restart()
