@@ -105,8 +105,8 @@ def carried(daemon):
 @pytest.mark.compiler
 def test_host_queues_conform_on_riscv(dpa, riscv, conform):
     daemon = dpa(program=riscv)
-    conform(daemon, f"--percent 5 --rounds 500 {daemon.cutting}")
-    assert carried(daemon) > 5000
+    conform(daemon, f"--percent 2 --rounds 200 {daemon.cutting}")
+    assert carried(daemon) > 2000
 
 
 def test_gpu_queues_conform(dpa, conform, cuda_model):

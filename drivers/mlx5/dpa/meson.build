@@ -11,8 +11,14 @@ dpa_includes = ['-I' + meson.project_source_root(), '-I' + meson.project_source_
 
 dpacc = find_program('dpacc', '/opt/mellanox/doca/tools/dpacc', required: get_option('dpa'))
 flexio = dependency('libflexio', required: get_option('dpa'))
-summary('dpa doorbell', dpacc.found() and flexio.found(), bool_yn: true)
-if not (dpacc.found() and flexio.found())
+has_doca = dpacc.found() and flexio.found() and cc.has_header_symbol(
+  'libflexio/flexio.h',
+  'flexio_app_get',
+  dependencies: flexio,
+  required: get_option('dpa'),
+)
+summary('dpa doorbell', has_doca, bool_yn: true)
+if not has_doca
   subdir_done()
 endif
 

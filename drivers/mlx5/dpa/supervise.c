@@ -58,9 +58,11 @@ static bool check(struct mlx5_queue *m)
 		return false;
 	turns = gpudx_sys_load64(&d->mailbox->turns);
 	d->silent_ns += MIN(now - d->mailbox->clock_ns, SUSPICIOUS_NS);
-	if (turns != d->turns)
+	/* Turns are no sign of life while an order waits. */
+	if (turns != d->turns && gpudx_sys_load64(&d->mailbox->answered) == d->mailbox->ordered) {
 		d->silent_ns = 0;
-	d->turns = turns;
+		d->turns = turns;
+	}
 	gpudx_sys_store64(&d->mailbox->clock_ns, now);
 	d->is_lost = d->silent_ns > MAX(m->q->peer_timeout_ns, LEAST_PATIENCE_NS) ||
 		     (d->silent_ns > SUSPICIOUS_NS && gpudx_dpa_runtime.status(d->process));
@@ -87,6 +89,7 @@ uint64_t dpa_order(struct mlx5_queue *m, const struct dpa_order *order, uint64_t
 		if (gpudx_now() - asked_at > SPIN_NS)
 			usleep(20);
 	}
+	m->dpa->silent_ns = 0;
 	hear(m);
 	return box->answer;
 }
