@@ -43,6 +43,7 @@ static uint32_t claim(struct engine *engine)
 	       fits(next, piece, limit - engine->position)) {
 		struct descriptor taken = table_take(engine);
 
+		table_check(engine, &taken);
 		if (taken.is_looping)
 			engine->freed++;
 		engine->transfers[engine->issued++ % BOARD_TABLE_DEPTH] =

@@ -8,8 +8,6 @@
 
 #include "tests/models/litepcie/inside.h"
 
-#define BLOCK_BYTES 0x800
-
 static void print_register(FILE *out, unsigned *at, const char *block, const char *name)
 {
 	unsigned words = strcmp(name, "table_value") == 0 ? 2 : 1;
@@ -58,13 +56,13 @@ static char *make_up(const struct board_options *options)
 
 	fprintf(out, "csr_base,ctrl,0x00000000,,\n");
 	print_registers(out, 0, "ctrl", ctrl);
-	fprintf(out, "csr_base,identifier_mem,0x%08x,,\n", BLOCK_BYTES);
-	fprintf(out, "csr_base,pcie_msi,0x%08x,,\n", 3 * BLOCK_BYTES);
-	print_registers(out, 3 * BLOCK_BYTES, "pcie_msi", msi[options->interrupts]);
+	fprintf(out, "csr_base,identifier_mem,0x%08x,,\n", LAYOUT_BLOCK_BYTES);
+	fprintf(out, "csr_base,pcie_msi,0x%08x,,\n", 3 * LAYOUT_BLOCK_BYTES);
+	print_registers(out, 3 * LAYOUT_BLOCK_BYTES, "pcie_msi", msi[options->interrupts]);
 	if (options->interrupts == BOARD_MSIX)
-		fprintf(out, "csr_base,pcie_msi_table,0x%08x,,\n", 4 * BLOCK_BYTES);
+		fprintf(out, "csr_base,pcie_msi_table,0x%08x,,\n", 4 * LAYOUT_BLOCK_BYTES);
 	for (unsigned i = 0; i < options->channels; i++)
-		print_channel(out, i, (5 + i) * BLOCK_BYTES);
+		print_channel(out, i, (5 + i) * LAYOUT_BLOCK_BYTES);
 	fprintf(out, "constant,config_identifier,gpudx model board,,\n");
 	fprintf(out, "constant,config_csr_data_width,32,,\n");
 	fprintf(out, "constant,config_csr_ordering_big,None,,\n");
@@ -196,7 +194,7 @@ void layout_load(struct layout *layout, const struct board_options *options)
 		if (entry->kind == LAYOUT_CONSTANT)
 			continue;
 		entry->value -= csr_base;
-		if (entry->value < 0 || entry->value > BOARD_BAR_BYTES - BLOCK_BYTES)
+		if (entry->value < 0 || entry->value > BOARD_BAR_BYTES - LAYOUT_BLOCK_BYTES)
 			board_fail("%s lies outside BAR0", entry->name);
 	}
 	find_facts(layout);

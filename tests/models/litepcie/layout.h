@@ -4,6 +4,7 @@
 #include "tests/models/litepcie/board.h"
 
 #define LAYOUT_NAME_BYTES 96
+#define LAYOUT_BLOCK_BYTES 0x800
 
 enum layout_kind {
 	LAYOUT_BLOCK,

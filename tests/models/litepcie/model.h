@@ -18,6 +18,7 @@
 struct descriptor {
 	uint64_t address;
 	uint32_t length;
+	uint32_t dropped; /* the upper half of its address, in a 32-bit design */
 	bool is_quiet, ignores_last;
 	bool is_first;   /* it was pushed into an empty table, so it starts a lap */
 	bool is_looping; /* the mode when it left the table */
@@ -97,6 +98,8 @@ void model_interrupt(struct engine *engine);
 
 /* table.c */
 void table_push(struct engine *engine, uint32_t high, uint32_t low, uint32_t upper_address);
+/* Only a descriptor that runs does harm: a driver may push junk to measure the table. */
+void table_check(struct engine *engine, const struct descriptor *descriptor);
 void table_reset(struct engine *engine);
 const struct descriptor *table_peek(const struct engine *engine);
 /* Takes the first descriptor out, and in loop mode puts it in again. It still counts in the level.

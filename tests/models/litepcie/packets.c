@@ -26,6 +26,7 @@ static bool cut(struct engine *engine, struct transfer *ret)
 		if (!table_peek(engine))
 			return false;
 		engine->current = *table_peek(engine);
+		table_check(engine, &engine->current);
 		engine->offset = 0;
 		engine->has_current = true;
 		engine->is_counted = false;

@@ -395,12 +395,23 @@ static void define_interrupts(struct board *board)
 			(struct meaning){ .writable = UINT32_MAX }) = i % 4 == 3;
 }
 
+/* Its memory decodes only as many address bits as the text needs, so it repeats. */
+static void define_identifier(struct board *board)
+{
+	const char *text = board->layout.identifier;
+	int64_t base = board_lookup(board, "identifier_mem"), period = 1;
+
+	while (period <= (int64_t)strlen(text))
+		period *= 2;
+	for (int64_t i = 0; base >= 0 && i < LAYOUT_BLOCK_BYTES / 4; i++)
+		set(board, base + 4 * i, (unsigned char)text[i % period]);
+}
+
 void model_attach(struct board *board)
 {
 	static const struct board_ops ops = { read32, write32, run, stir, free_model };
 	const struct layout *layout = &board->layout;
 	struct model *model = board_needs(calloc(1, sizeof(*model)));
-	int64_t identifier = board_lookup(board, "identifier_mem");
 
 	board->ops = &ops;
 	board->inner = model;
@@ -409,8 +420,7 @@ void model_attach(struct board *board)
 		     j++)
 			define(board, layout->entries[i].value + 4 * j,
 			       (struct meaning){ .writable = UINT32_MAX });
-	for (int64_t i = 0; identifier >= 0 && layout->identifier[i]; i++)
-		set(board, identifier + 4 * i, (unsigned char)layout->identifier[i]);
+	define_identifier(board);
 	define(board, board_lookup(board, "ctrl_reset"),
 	       (struct meaning){ .writable = 3, .role = SOC_RESET });
 	define_interrupts(board);

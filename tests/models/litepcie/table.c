@@ -2,7 +2,7 @@
 
 #include "tests/models/litepcie/model.h"
 
-static void check(struct engine *engine, const struct descriptor *descriptor, uint32_t upper)
+void table_check(struct engine *engine, const struct descriptor *descriptor)
 {
 	struct board *board = engine->channel->board;
 
@@ -11,8 +11,14 @@ static void check(struct engine *engine, const struct descriptor *descriptor, ui
 	if (descriptor->length % 4 || descriptor->address % 4)
 		board_breach(board, "%u bytes at %#" PRIx64 " are not whole, aligned dwords",
 			     descriptor->length, descriptor->address);
-	if (upper && board->layout.facts.address_bits == 32)
-		board_breach(board, "a 32-bit design drops the upper address half %#x", upper);
+	if (engine->direction == BOARD_READER && descriptor->address % WORD_BYTES &&
+	    descriptor->address % 64 + descriptor->length > 64)
+		board_breach(board,
+			     "a read at %#" PRIx64 " starts inside a word, and may be garbled",
+			     descriptor->address);
+	if (descriptor->dropped)
+		board_breach(board, "a 32-bit design drops the upper address half %#x",
+			     descriptor->dropped);
 }
 
 void table_push(struct engine *engine, uint32_t high, uint32_t low, uint32_t upper_address)
@@ -37,7 +43,8 @@ void table_push(struct engine *engine, uint32_t high, uint32_t low, uint32_t upp
 	}
 	if (board->layout.facts.address_bits == 64)
 		descriptor.address |= (uint64_t)upper_address << 32;
-	check(engine, &descriptor, upper_address);
+	else
+		descriptor.dropped = upper_address;
 	engine->table[pushed % BOARD_TABLE_DEPTH] = descriptor;
 	engine->pushed = pushed + 1;
 }
