@@ -3,6 +3,7 @@ file_reader = files(
   'file/capture.c',
   'file/flows.c',
   'file/fragments.c',
+  'file/raw.c',
   'file/reader.c',
   'file/vdif.c',
 )

@@ -11,6 +11,7 @@
 #include "client/file/name.h"
 #include "client/file/reader.h"
 #include "client/thread.h"
+#include "common/text.h"
 
 #define SCHEME "file:"
 #define ALIGNMENT 16U
@@ -201,6 +202,17 @@ static int make_ring(struct file *f, const struct gpudx_queue_options *o, struct
 	return 0;
 }
 
+static int set_raw(struct reader *reader, const char *text, struct error *error)
+{
+	uint64_t bytes;
+
+	if (!text_to_number(text, READER_MAX_PACKET, &bytes) || !bytes)
+		return fail(error, EINVAL, "raw= takes a packet's bytes, from 1 to %d, not '%.40s'",
+			    (int)READER_MAX_PACKET, text);
+	reader->raw_bytes = (uint32_t)bytes;
+	return 0;
+}
+
 static int set_up(struct file *f, const char *url, const struct gpudx_queue_options *wanted,
 		  struct error *error)
 {
@@ -209,6 +221,8 @@ static int set_up(struct file *f, const char *url, const struct gpudx_queue_opti
 
 	if (r == 0)
 		r = flows_init(&f->reader.flows, name.flow, error);
+	if (r == 0 && name.raw)
+		r = set_raw(&f->reader, name.raw, error);
 	if (r == 0)
 		r = open_path(f, name.path, error);
 	if (r == 0)

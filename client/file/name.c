@@ -4,7 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#define QUERY "?flow="
+/* The value, if `query` starts with `key`. */
+static const char *value_of(const char *query, const char *key)
+{
+	return strncasecmp(query, key, strlen(key)) == 0 ? query + strlen(key) : NULL;
+}
 
 static bool exists(const char *path)
 {
@@ -60,13 +64,15 @@ int file_name_parse(const char *text, struct file_name *ret, struct error *error
 	text = skip_authority(text);
 	if (snprintf(ret->path, sizeof(ret->path), "%s", text) >= PATH_MAX)
 		return fail(error, ENAMETOOLONG, "a file: URL has at most %d bytes", PATH_MAX - 1);
-	ret->flow = NULL;
+	ret->flow = ret->raw = NULL;
 	query = strrchr(text, '?');
 	if (!find(ret->path) && query && strchr(query, '=')) {
-		if (strncasecmp(query, QUERY, strlen(QUERY)) != 0)
-			return fail(error, EINVAL, "a file takes only the option flow=, not '%s'",
+		ret->flow = value_of(query, "?flow=");
+		ret->raw = value_of(query, "?raw=");
+		if (!ret->flow && !ret->raw)
+			return fail(error, EINVAL,
+				    "a file takes only the option flow= or raw=, not '%s'",
 				    query + 1);
-		ret->flow = query + strlen(QUERY);
 		ret->path[query - text] = '\0';
 		find(ret->path);
 	}

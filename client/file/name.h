@@ -1,4 +1,4 @@
-/* file:PATH[?flow=...], where PATH is whatever a person would type. */
+/* file:PATH[?flow=... or ?raw=...], where PATH is whatever a person would type. */
 #pragma once
 
 #include <limits.h>
@@ -7,7 +7,7 @@
 
 struct file_name {
 	char path[PATH_MAX];
-	const char *flow; /* within the URL, or NULL */
+	const char *flow, *raw; /* within the URL, or NULL */
 };
 
 /*

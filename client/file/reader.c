@@ -128,6 +128,8 @@ static int recognise(struct reader *r)
 {
 	const char *other;
 
+	if (r->raw_bytes)
+		return 0;
 	if (capture_recognise(r))
 		return capture_begin(r);
 	/* VDIF has no magic number, so it comes after all that do. */
@@ -149,6 +151,8 @@ int reader_begin(struct reader *r)
 
 int reader_run(struct reader *r)
 {
+	if (r->raw_bytes)
+		return blame_read(r, raw_file_run(r));
 	return blame_read(r, r->capture ? capture_run(r) : vdif_file_run(r));
 }
 

@@ -17,6 +17,7 @@ struct reader {
 	int (*deliver)(struct reader *reader, const void *data, uint32_t size,
 		       const struct gpudx_ring_meta *meta);
 	uint32_t max_packet; /* from 64 KiB to READER_MAX_PACKET */
+	uint32_t raw_bytes;  /* if not 0, the file is bare bytes, for packets of this size */
 	char name[128];      /* for messages */
 	struct flows flows;
 
@@ -62,6 +63,8 @@ bool capture_recognise(struct reader *reader);
 int capture_begin(struct reader *reader);
 int capture_run(struct reader *reader);
 void capture_free(struct capture *capture);
+
+int raw_file_run(struct reader *reader);
 
 bool vdif_file_recognise(struct reader *reader);
 int vdif_file_run(struct reader *reader);

@@ -132,6 +132,7 @@ struct packets source_range(const struct source *s, uint64_t first, uint32_t cou
 	struct packets range = s->on_gpu;
 
 	range.count = count;
+	range.number = first;
 	range.first += (uint32_t)first;
 	range.data += (first - s->base) * range.stride;
 	return range;
@@ -154,7 +155,8 @@ static bool peek_claimed(struct gpudx_stream *stream, struct source *s, bool who
 
 	*ret = (struct arrival){ .packet.lasting = s->on_gpu.data ? s->on_gpu.data + offset : NULL,
 				 .size = source_size(s, s->taken),
-				 .time_ns = source_arrival(s, s->taken) };
+				 .time_ns = source_arrival(s, s->taken),
+				 .number = s->taken };
 	if (!s->on_host.data)
 		return view_peek(stream, s, whole, ret);
 	ret->packet.host = s->on_host.data + offset;
@@ -170,7 +172,11 @@ bool source_peek(struct gpudx_stream *stream, struct source *s, bool whole, stru
 	if (s->held.next == s->held.count)
 		return peek_claimed(stream, s, whole, ret);
 	held = &s->held.packets[s->held.next];
-	*ret = (struct arrival){ { held->data, NULL }, held->size, held->time_ns, NULL };
+	*ret = (struct arrival){ { held->data, NULL },
+				 held->size,
+				 held->time_ns,
+				 NULL,
+				 s->taken - (s->held.count - s->held.next) };
 	return true;
 }
 

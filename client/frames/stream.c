@@ -73,6 +73,9 @@ int gpudx_stream_open(struct gpudx_queue *const *queues, unsigned count,
 	r = make_mover(copy.memory, &stream->gpu, &mover);
 	if (r == 0)
 		r = assembler_init(&stream->assembler, &copy, mover, last_error());
+	if (r == 0 && count > 1 && format_is_raw(stream->assembler.format))
+		r = fail(last_error(), EINVAL,
+			 "a raw stream has nothing to merge queues by: open a stream for each");
 	if (r == 0)
 		r = open_sources(stream, queues, count);
 	if (r < 0) {

@@ -8,6 +8,9 @@
 int assembler_init(struct assembler *a, const struct gpudx_stream_options *options,
 		   struct mover *mover, struct error *error)
 {
+	uint64_t deadline;
+	int r;
+
 	*a = (struct assembler){ .options = *options, .mover = mover };
 	if (!options->format)
 		return fail(error, EINVAL, "a stream needs a format, such as \"vdif\"");
@@ -16,11 +19,16 @@ int assembler_init(struct assembler *a, const struct gpudx_stream_options *optio
 	if (options->window == 1 || options->window > MAX_WINDOW)
 		return fail(error, EINVAL, "a window is 2 to %d frames, not %u", MAX_WINDOW,
 			    options->window);
-	a->options.deadline_ns =
-		options->deadline_ns ? MIN(options->deadline_ns, MAX_DEADLINE) : DEFAULT_DEADLINE;
 	if (!options->pool_bytes)
 		a->options.pool_bytes = GiB;
-	return format_new(options->format, &a->format, error);
+	r = format_new(options->format, &a->format, error);
+	if (r < 0)
+		return r;
+	/* A pause in a raw stream is no loss, but closing its frame would lose what follows. */
+	deadline = format_is_raw(a->format) ? MAX_DEADLINE : DEFAULT_DEADLINE;
+	a->options.deadline_ns =
+		options->deadline_ns ? MIN(options->deadline_ns, MAX_DEADLINE) : deadline;
+	return 0;
 }
 
 void assembler_free(struct assembler *a)
@@ -84,6 +92,8 @@ static int64_t find_start(struct assembler *a, const struct layout *layout,
 		const struct held *packet = &lesson->packets[i];
 		struct sighting s = format_glimpse(a->format, packet->data, packet->size);
 
+		if (a->geometry.by_position)
+			s.counter = i;
 		/* Fillers that all have one made-up time must not vouch for each other. */
 		if (s.verdict == VERDICT_DATA ||
 		    (s.verdict == VERDICT_BLANK && s.counter != last_blank))
@@ -190,6 +200,8 @@ enum outcome assembler_take(struct assembler *a, const struct arrival *arrival, 
 
 	if (!assembler_ready(a))
 		return NO_ROOM;
+	if (a->geometry.by_position)
+		s->counter = arrival->number;
 	if (arrival->sighting && (s->verdict == VERDICT_SPECIAL || s->verdict == VERDICT_BLANK))
 		return UNSEEN;
 	if (s->verdict == VERDICT_SPECIAL) {

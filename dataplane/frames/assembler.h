@@ -9,6 +9,7 @@ struct arrival {
 	uint32_t size;
 	uint64_t time_ns;
 	const struct sighting *sighting; /* from a kernel, in place of `packet.host`; or NULL */
+	uint64_t number;                 /* in its source */
 };
 
 struct assembler {

@@ -143,6 +143,11 @@ void format_free(struct format *format)
 	free(format);
 }
 
+bool format_is_raw(const struct format *format)
+{
+	return format->kind == &raw_kind;
+}
+
 const struct parser *format_parser(const struct format *format)
 {
 	return &format->parser;

@@ -40,6 +40,9 @@ struct format;
 int format_new(const char *text, struct format **ret, struct error *error);
 void format_free(struct format *format);
 
+/* Whether its packets say nothing of their place, which is then that in their one source. */
+bool format_is_raw(const struct format *format);
+
 /* For format_parse(), once format_learn() has returned 1. It changes only in the two calls below.
  */
 const struct parser *format_parser(const struct format *format);

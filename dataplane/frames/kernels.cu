@@ -75,6 +75,8 @@ GPUDX_KERNEL(frames_survey, survey_args, MAX_GROUP)
 	bool is_data = present && s.verdict == VERDICT_DATA;
 	int32_t grain = 0;
 
+	if (args.parser.geometry.by_position)
+		s.counter = args.packets.number + index;
 	for (uint32_t i = me; i < sizeof(found) / sizeof(*words); i += blockDim.x)
 		words[i] = 0;
 	for (uint32_t i = me; i < GROUP_GRAINS; i += blockDim.x)

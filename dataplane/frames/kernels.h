@@ -14,6 +14,7 @@ struct packets {
 	uint32_t size;
 	uint32_t count;
 	uint64_t stride;
+	uint64_t number; /* of the first, in its source */
 };
 
 /* A block a group. */

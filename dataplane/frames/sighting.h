@@ -48,6 +48,7 @@ struct geometry {
 	uint32_t packet_bytes;  /* the usual payload, to tell how many packets a hole is */
 	uint32_t lead_bytes;    /* by how much a cell's first payload is shorter than that */
 	bool one_grain_packets; /* every payload is exactly one grain, and none is marked */
+	bool by_position;       /* the counter is a packet's number in its source, from 0 */
 	bool one_step_frames;   /* the default. VERDICT_VOID needs it, and one channel */
 	/*
 	 * RTP: a cell is a packet of up to cell_bytes, on one channel, and a frame is the payloads

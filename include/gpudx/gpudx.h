@@ -89,6 +89,7 @@ struct gpudx_queue_options {
  *
  * "file:PATH[?flow=...]" reads a pcap, pcapng or VDIF file instead, as fast as its packets are
  * given back, and aligns them to 16 bytes. That needs no daemon, so `tenant` may be NULL.
+ * "file:PATH?raw=BYTES" cuts any file into packets of that size.
  */
 int gpudx_rx_open(struct gpudx_tenant *tenant, const char *url,
 		  const struct gpudx_queue_options *options, struct gpudx_queue **ret);

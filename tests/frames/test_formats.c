@@ -101,7 +101,7 @@ struct sighting sight_last(void)
 TEST(bad_keys_say_what_is_accepted)
 {
 	static const char *const cases[][2] = {
-		{ "mark5", "spead, vdif, vita49, rtp, custom, auto" },
+		{ "mark5", "spead, vdif, vita49, rtp, custom, raw, auto" },
 		{ "vdif,speed=1", "channels, bits, complex, coding, order, skip, rate" },
 		{ "vdif,rate=1,RATE=2", "given twice" },
 		{ "vdif,rate=0", "from 1 to 16777216" },

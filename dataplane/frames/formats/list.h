@@ -5,10 +5,11 @@
 #pragma once
 
 #include "dataplane/frames/formats/custom.h"
+#include "dataplane/frames/formats/raw.h"
 #include "dataplane/frames/formats/rtp.h"
 #include "dataplane/frames/formats/spead.h"
 #include "dataplane/frames/formats/vdif.h"
 #include "dataplane/frames/formats/vita49.h"
 
 /* Data that resembles several is taken for the first, so the most distinctive header leads. */
-#define FORMATS(X) X(spead) X(vdif) X(vita49) X(rtp) X(custom)
+#define FORMATS(X) X(spead) X(vdif) X(vita49) X(rtp) X(custom) X(raw)

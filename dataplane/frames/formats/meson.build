@@ -1,5 +1,6 @@
 frames_sources += files(
   'custom.c',
+  'raw.c',
   'rtp.c',
   'rtp_video.c',
   'spead.c',
