@@ -9,6 +9,7 @@ config_lib = static_library(
   'config.c',
   'host.c',
   'lines.c',
+  'outline.c',
   'policy.c',
   'topology.c',
   'values.c',
