@@ -23,6 +23,7 @@ struct options {
 	char **inputs; /* URLs and paths */
 	unsigned count;
 	const char *flow;
+	uint32_t raw; /* if not 0, files are bare bytes, for packets of this size */
 	struct gpudx_stream_options stream; /* `format` may be NULL */
 	uint64_t packets;                   /* 0: all */
 	bool json;
@@ -37,9 +38,13 @@ struct options {
 	const char *to;
 	enum pace pace;
 	double rate; /* bits or packets a second */
+
+	/* selftest, with `idle_ns`, `ring_bytes` and `stream.memory` */
+	uint64_t duration_ns;
 };
 
 int command_recv(const struct options *options);
 int command_send(const struct options *options);
+int command_selftest(const struct options *options);
 
 #endif

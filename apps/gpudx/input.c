@@ -11,6 +11,7 @@
 #include "progress.h"
 
 #define FILE_SCHEME "file:"
+#define BOARD_SCHEME "fpga://"
 #define FLOW_KEY "?flow="
 #define FLOWS_LISTED 8
 
@@ -22,6 +23,11 @@ static bool is_file_url(const char *input)
 bool is_live(const char *input)
 {
 	return !is_file_url(input) && strstr(input, "://");
+}
+
+bool is_board(const char *input)
+{
+	return strncasecmp(input + strspn(input, " "), BOARD_SCHEME, strlen(BOARD_SCHEME)) == 0;
 }
 
 const char *path_of(const char *input)
@@ -49,8 +55,12 @@ static int open_one(struct inputs *in, const char *input, const struct options *
 	} else {
 		if (o->flow && strstr(input, FLOW_KEY))
 			wrong_usage("%s names a flow already, so leave --flow out", input);
-		if (asprintf(&url, FILE_SCHEME "%s%s%s", path_of(input), o->flow ? FLOW_KEY : "",
-			     o->flow ? o->flow : "") < 0)
+		if (o->raw)
+			r = asprintf(&url, FILE_SCHEME "%s?raw=%u", path_of(input), o->raw);
+		else
+			r = asprintf(&url, FILE_SCHEME "%s%s%s", path_of(input),
+				     o->flow ? FLOW_KEY : "", o->flow ? o->flow : "");
+		if (r < 0)
 			return complain("out of memory");
 		r = gpudx_rx_open(NULL, url, &options, queue);
 		free(url);
@@ -72,6 +82,9 @@ int inputs_open(struct inputs *inputs, const struct options *options)
 		any_file |= !is_live(options->inputs[i]);
 	if (options->flow && !any_file)
 		wrong_usage("--flow chooses among a capture's flows, and no input is a file");
+	if (options->raw && (!any_file || options->flow))
+		wrong_usage(
+			"--raw cuts a file of bare bytes into packets, and goes with no --flow");
 
 	for (unsigned i = 0; i < options->count; i++)
 		if (open_one(inputs, options->inputs[i], options) < 0)

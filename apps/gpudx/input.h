@@ -11,6 +11,7 @@ struct inputs {
 };
 
 bool is_live(const char *input);
+bool is_board(const char *input);
 
 /* Of an input that is not live. */
 const char *path_of(const char *input);

@@ -10,13 +10,13 @@ const char program[] = "gpudx";
 static const char help[] =
 	"Usage: gpudx recv URL... [OPTION...]\n"
 	"       gpudx send FILE URL [OPTION...]\n"
+	"       gpudx selftest fpga://NAME/CHANNEL [OPTION...]\n"
 	"\n"
-	"Records and replays streams. A URL is udp://HOST:PORT, which needs gpudxd "
-	"($GPUDX_SOCKET),\n"
-	"or a file: a pcap or pcapng capture, or raw VDIF.\n"
+	"Records and replays streams. A URL is udp://HOST:PORT or fpga://NAME/CHANNEL, which need\n"
+	"gpudxd ($GPUDX_SOCKET), or a file: a pcap or pcapng capture, or raw VDIF.\n"
 	"\n"
 	"recv merges its URLs, and runs until they end, or until SIGINT or SIGTERM:\n"
-	"  --format NAME[,KEY=VALUE...]  assemble frames: vdif, spead, vita49, rtp and others\n"
+	"  --format NAME[,KEY=VALUE...]  assemble frames: vdif, spead, vita49, rtp, raw and more\n"
 	"  --convert TYPE          raw, i8, i16, f16, bf16 or f32; default raw, or f32 to save "
 	"VDIF\n"
 	"  --out FILE              an array if FILE ends in .npy, else bare bytes; - is stdout\n"
@@ -30,14 +30,21 @@ static const char help[] =
 	"\n"
 	"send sends the file's UDP payloads to URL, and nowhere else:\n"
 	"  --rate RATE             as 2.5G (payload bits a second), 10kpps or max; default the\n"
-	"                          capture's own times, or 100M for raw VDIF\n"
+	"                          capture's own times, else 100M, or max to a board\n"
 	"  --format NAME[,KEY=VALUE...]  first check that the file holds this format\n"
 	"\n"
 	"Both:\n"
 	"  --flow [ADDRESS:]PORT   from a capture, take only what was sent there\n"
+	"  --raw BYTES             files are bare bytes: cut them into packets of this size\n"
 	"  --packets N             stop after N packets\n"
 	"  --json                  print the counts on stdout at the end, as one object\n"
 	"  --help, --version\n"
+	"\n"
+	"selftest sends a pattern through a board's loopback, and checks every byte:\n"
+	"  --seconds S             how long; default 2, or until --packets\n"
+	"  --memory host|gpu|auto  where the pattern is made and checked; default auto\n"
+	"  --idle SECONDS          fail after this long a silence; default 5\n"
+	"  --ring SIZE, --packets N, --json\n"
 	"\n"
 	"  gpudx recv udp://0.0.0.0:4991 --format vita49 --convert f32 --idle 2 --out iq.npy\n"
 	"  gpudx send scan.vdif udp://127.0.0.1:4991 --rate 1G\n";
@@ -46,6 +53,10 @@ static const char help[] =
 #define COMMON_OPTIONS                                    \
 	{ "format",     required_argument, NULL, 'F' },   \
 	{ "flow",       required_argument, NULL, 'L' },   \
+	{ "raw",        required_argument, NULL, 'B' },   \
+	LAST_OPTIONS
+
+#define LAST_OPTIONS                                      \
 	{ "packets",    required_argument, NULL, 'N' },   \
 	{ "json",       no_argument,       NULL, 'J' },   \
 	{ "help",       no_argument,       NULL, 'h' },   \
@@ -67,6 +78,14 @@ static const struct option recv_table[] = {
 static const struct option send_table[] = {
 	{ "rate",       required_argument, NULL, 'R' },
 	COMMON_OPTIONS,
+};
+
+static const struct option selftest_table[] = {
+	{ "seconds",    required_argument, NULL, 'T' },
+	{ "memory",     required_argument, NULL, 'M' },
+	{ "idle",       required_argument, NULL, 'I' },
+	{ "ring",       required_argument, NULL, 'G' },
+	LAST_OPTIONS,
 };
 
 static const struct option bare_table[] = { COMMON_OPTIONS };
@@ -134,6 +153,12 @@ static void parse(int argc, char **argv, const struct option *table, struct opti
 			break;
 		case 'L':
 			o->flow = text("flow");
+			break;
+		case 'B':
+			o->raw = (uint32_t)option_integer("raw", 1, 4 << 20);
+			break;
+		case 'T':
+			o->duration_ns = duration("seconds");
 			break;
 		case 'N':
 			o->packets = option_integer("packets", 1, UINT64_C(1000000000000000));
@@ -212,21 +237,30 @@ int main(int argc, char **argv)
 
 	if (argc < 2 || argv[1][0] == '-') {
 		parse(argc, argv, bare_table, &o);
-		wrong_usage("the first argument must be recv or send");
+		wrong_usage("the first argument must be selftest, recv or send");
 	}
 
 	/* So that both come as a write's error. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 
-	if (one_of("command", argv[1], (const char *[]){ "recv", "send", NULL }) == 0) {
+	switch (one_of("command", argv[1], (const char *[]){ "recv", "send", "selftest", NULL })) {
+	case 0:
 		parse(argc - 1, argv + 1, recv_table, &o);
 		check_recv(&o);
 		r = command_recv(&o);
-	} else {
+		break;
+	case 1:
 		parse(argc - 1, argv + 1, send_table, &o);
 		check_send(&o);
 		r = command_send(&o);
+		break;
+	default:
+		o.stream.memory = GPUDX_MEMORY_AUTO;
+		parse(argc - 1, argv + 1, selftest_table, &o);
+		if (o.count != 1)
+			wrong_usage("selftest takes one URL, such as fpga://board/0");
+		r = command_selftest(&o);
 	}
 	if (fflush(stdout) != 0)
 		r = complain("cannot write to stdout: %s", strerror(errno));

@@ -26,6 +26,7 @@ struct sender {
 	struct inputs file;
 	struct gpudx_tenant *tenant;
 	struct gpudx_queue *tx;
+	bool is_to_board;
 	struct progress progress;
 	struct outcome outcome;
 
@@ -43,7 +44,8 @@ static uint64_t schedule(struct sender *s, const struct gpudx_packet *packet)
 	if (o->pace == PACE_BITS || o->pace == PACE_PACKETS) {
 		s->elapsed += 1e9 * (o->pace == PACE_BITS ? bits : 1) / o->rate;
 	} else if (o->pace == PACE_AS_CAPTURED && !packet->time_ns && !s->captured) {
-		s->elapsed += 1e9 * bits / SAFE_RATE;
+		/* A board takes data at its own pace. */
+		s->elapsed += s->is_to_board ? 0 : 1e9 * bits / SAFE_RATE;
 	} else if (o->pace == PACE_AS_CAPTURED) {
 		/* A small step back is disorder. A large one is a new clock, as in joined files. */
 		if (!s->captured || packet->time_ns + 10 * GPUDX_MS < s->captured)
@@ -198,7 +200,8 @@ static int check_format(const struct options *options)
 
 int command_send(const struct options *options)
 {
-	struct sender s = { .options = options };
+	struct gpudx_queue_options tx = { .size = sizeof(tx), .max_packet = options->raw };
+	struct sender s = { .options = options, .is_to_board = is_board(options->to) };
 	int r;
 
 	if (is_live(options->inputs[0]) || !is_live(options->to))
@@ -208,7 +211,7 @@ int command_send(const struct options *options)
 
 	r = inputs_open(&s.file, options);
 	if (r == 0 && (gpudx_connect(NULL, &s.tenant) < 0 ||
-		       gpudx_tx_open(s.tenant, options->to, NULL, &s.tx) < 0))
+		       gpudx_tx_open(s.tenant, options->to, &tx, &s.tx) < 0))
 		r = complain("%s", gpudx_last_error());
 	if (r == 0)
 		r = run(&s);

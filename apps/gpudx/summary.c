@@ -40,8 +40,12 @@ static void say_drops(const struct gpudx_queue_stats *q, bool from_network)
 		from_network ? "dropped, IP fragments: a NIC driver joins none, so raise the MTU"
 			     : "dropped, with IP fragments missing: capture by host, since a "
 			       "filter by port sees only the first");
-	explain(q->dropped_malformed,
-		"dropped by the NIC driver as malformed or stray: 'gpudxctl queues' says why");
+	explain(q->dropped_malformed, from_network
+					      ? "dropped by the NIC driver as malformed or stray: "
+						"'gpudxctl queues' says why"
+					      : "dropped, of a length that the board cannot take: "
+						"it moves whole words of "
+						"its data path, and in loop mode whole buffers");
 }
 
 static const char *why_missing(const struct outcome *o)

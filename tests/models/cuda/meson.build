@@ -1,4 +1,5 @@
 model_kernels = [
+  'apps/gpudx/selftest_kernels.cu',
   'dataplane/frames/kernels.cu',
   'dataplane/rma/kernels.cu',
   'dataplane/types/kernels.cu',
