@@ -27,12 +27,11 @@ __device__ int post_locked(const direct_run &run, uint32_t queue, const gpudx_ra
 	uint64_t first = 0, start = 0;
 	int status = 0;
 
-	if (lane == 0) {
+	if (lane == 0)
 		first = fetch_add(&lock->reserved, run.lanes);
-		for (; !status && !Nic::has_room(q, g, lock, first + run.lanes); gpudx_pause())
-			status = gpudx_expired(&start, run.timeout_ns) ? -ETIMEDOUT : 0;
-	}
 	first = __shfl_sync(group, first, 0);
+	for (; !status && !Nic::has_room(q, g, lock, first + run.lanes, group); gpudx_pause())
+		status = __any_sync(group, gpudx_expired(&start, run.timeout_ns)) ? -ETIMEDOUT : 0;
 	Nic::write(g, r, first + lane);
 	__syncwarp(group);
 	if (lane == 0) {

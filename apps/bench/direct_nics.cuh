@@ -71,12 +71,15 @@ struct mlx5 {
 
 	/* The baseline signals as few WQEs as we do, and shares our reading of completions. */
 	static __device__ bool has_room(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
-					const direct_lock *, uint64_t end)
+					const direct_lock *, uint64_t end, uint32_t group)
 	{
 		using namespace detail::mlx5;
 
-		return fits(g, end, unpack(gpudx_dev_load64(&counters_of(q)->progress))) ||
-		       fits(g, end, reap(q));
+		return __any_sync(
+			group, gpudx::warp::rank() == 0 &&
+				       (fits(g, end,
+					     unpack(gpudx_dev_load64(&counters_of(q)->progress))) ||
+					fits(g, end, reap(q))));
 	}
 
 	static __device__ void write(const gpudx_raw_geometry &g, const gpudx_raw_request &r,
@@ -139,14 +142,20 @@ struct efa {
 		return detail::efa::drain(q, timeout_ns, stop);
 	}
 
+	/* The whole group reaps, as ours does, and those far down the line sleep. */
 	static __device__ bool has_room(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
-					const direct_lock *lock, uint64_t end)
+					const direct_lock *lock, uint64_t end, uint32_t group)
 	{
-		if (end > gpudx_dev_load64(GPUDX_EFA_RETIRED(q)) + gpudx_efa_span(&g)) {
-			detail::efa::poll<version>(q);
-			return false;
-		}
-		return end <= gpudx_dev_load64(&lock->rung) + g.max_batch;
+		uint64_t retired = __shfl_sync(group, gpudx_dev_load64(GPUDX_EFA_RETIRED(q)), 0);
+		uint64_t rung = __shfl_sync(group, gpudx_dev_load64(&lock->rung), 0);
+
+		if (end > retired + gpudx_efa_span(&g))
+			detail::efa::reap<version>(q, { group });
+		else if (end <= rung + g.max_batch)
+			return true;
+		if (end > rung + 2 * g.max_batch)
+			__nanosleep(min((uint32_t)(end - rung) * 8, 65536U));
+		return false;
 	}
 
 	static __device__ void write(const gpudx_raw_geometry &g, const gpudx_raw_request &r,

@@ -47,13 +47,17 @@ __device__ __forceinline__ bool try_to_ring(gpudx_raw_queue *q, const gpudx_raw_
 __device__ __forceinline__ void ring(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
 				     uint64_t count)
 {
-	for (;; gpudx_pause()) {
-		uint64_t rung = gpudx_dev_load64(GPUDX_EFA_RUNG(q));
-		uint64_t written = gpudx_dev_load_acquire64(GPUDX_EFA_WRITTEN(q));
+	for (uint64_t rung; (rung = gpudx_dev_load64(GPUDX_EFA_RUNG(q))) / 2 < count;) {
+		/* Those far down the line leave the words to the few whose turn is near. */
+		if (count - rung / 2 > 2 * g.max_batch) {
+			__nanosleep(longest_nap_ns);
+		} else if (rung % 2 == 0) {
+			uint64_t written = gpudx_dev_load_acquire64(GPUDX_EFA_WRITTEN(q));
 
-		if (rung / 2 >= count ||
-		    (rung % 2 == 0 && written >= count && try_to_ring(q, g, written)))
-			return;
+			if (written >= count && try_to_ring(q, g, written))
+				return;
+		}
+		gpudx_sys_pause();
 	}
 }
 
@@ -86,6 +90,16 @@ struct team {
 	}
 };
 
+/* The lanes that are here for a queue. Their leader waits for all, so they are equally patient. */
+__device__ __forceinline__ team team_for(const gpudx_raw_queue *q, uint64_t timeout_ns)
+{
+	uint32_t here = __activemask();
+
+	if (!(here & (here - 1)))
+		return { here };
+	return { __match_any_sync(here, (uintptr_t)q) & __match_any_sync(here, timeout_ns) };
+}
+
 /* Marks its request as done, in whatever order the device has finished them. */
 template <unsigned Version>
 __device__ __forceinline__ void take(gpudx_raw_queue *q, uint64_t number, uint32_t head,
@@ -111,16 +125,10 @@ __device__ __forceinline__ void reap(gpudx_raw_queue *q, team t)
 	uint32_t rank = t.rank(), span = gpudx_efa_span(&g), count;
 	uint64_t word = 1, retired = 0;
 
-	if (rank == 0) {
-		word = gpudx_dev_load64(GPUDX_EFA_REAPED(q));
-		if (word % 2 == 0 &&
-		    gpudx_efa_has_come(&g, word / 2,
-				       gpudx_sys_load32(gpudx_efa_completion_of(&g, word / 2))))
-			word = gpudx_dev_or_acquire64(GPUDX_EFA_REAPED(q), 1);
-		else
-			word = 1;
-		if (word % 2 == 0)
-			retired = gpudx_dev_load64(GPUDX_EFA_RETIRED(q));
+	/* The lock comes first: completions may lie across PCIe, where a crowd's polls are dear. */
+	if (rank == 0 && gpudx_dev_load64(GPUDX_EFA_REAPED(q)) % 2 == 0) {
+		word = gpudx_dev_or_acquire64(GPUDX_EFA_REAPED(q), 1);
+		retired = gpudx_dev_load64(GPUDX_EFA_RETIRED(q));
 	}
 	__syncwarp(t.lanes);
 	word = t.leaders(word);
@@ -151,6 +159,11 @@ __device__ __forceinline__ void reap(gpudx_raw_queue *q, team t)
 		}
 	} while (count == t.size());
 
+	if (next == word / 2) {
+		if (rank == 0)
+			gpudx_dev_store_release64(GPUDX_EFA_REAPED(q), word);
+		return;
+	}
 	/* Acquires what reads have fetched, and releases that, the marks and any error. */
 	fence_for(g);
 	__syncwarp(t.lanes);
@@ -206,21 +219,37 @@ __device__ __forceinline__ int try_to_admit(gpudx_raw_queue *q, uint32_t span, u
 	return (int)got;
 }
 
-/* Returns for how many of the team's lanes there is room, from 1, or a status. */
+/*
+ * Returns for how many of the team's lanes there is room, from 1, or a status. While other teams
+ * make room and take it, this one keeps out of their way: a crowd's polls would halve their rate.
+ */
 template <unsigned Version>
 __device__ __forceinline__ int admit(gpudx_raw_queue *q, const gpudx_raw_geometry &g, team t,
 				     patience &limit)
 {
-	for (unsigned ns = 0;; ns = min(2 * ns + 32, longest_nap_ns)) {
+	constexpr unsigned crowded_nap_ns = 65536;
+	uint32_t retired = 0;
+
+	for (unsigned ns = 0;;) {
 		int result = 0;
+		bool is_crowded = false;
 
 		if (t.rank() == 0) {
 			result = try_to_admit(q, gpudx_efa_span(&g), min(t.size(), g.max_batch));
-			/* Even a call that may not wait looks for completions once. */
-			if (result == 0 && ns)
-				result = limit.wait(false, ns);
-			if (result == 0)
-				ring(q, g, gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)));
+			if (result == 0) {
+				uint32_t before = retired;
+
+				retired = (uint32_t)gpudx_dev_load64(GPUDX_EFA_RETIRED(q));
+				is_crowded = ns && retired != before;
+				/* Even a call that may not wait looks for completions once. */
+				if (ns)
+					result = limit.wait(false, ns);
+				if (result == 0 && !is_crowded &&
+				    (ns == 0 ? limit.timeout_ns == 0 : ns >= longest_nap_ns))
+					ring(q, g, gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)));
+				ns = is_crowded ? min(4 * ns, crowded_nap_ns)
+						: min(2 * ns + 32, max(ns, longest_nap_ns));
+			}
 		}
 		if ((result = t.leaders(result)))
 			return result;
@@ -229,8 +258,8 @@ __device__ __forceinline__ int admit(gpudx_raw_queue *q, const gpudx_raw_geometr
 }
 
 /*
- * The lanes of a group write the first `count` of their entries. Lanes take consecutive 16 bytes,
- * so that whole entries cross PCIe together.
+ * The lanes of a group write the first `count` of their entries. Across PCIe, lanes take
+ * consecutive 16 bytes, so that whole entries go together.
  */
 template <unsigned Version>
 __device__ __forceinline__ void write_entries(const gpudx_raw_geometry &g, uint64_t first,
@@ -239,6 +268,18 @@ __device__ __forceinline__ void write_entries(const gpudx_raw_geometry &g, uint6
 {
 	uint32_t lanes = __popc(group);
 
+	if (lanes == 1 || !(g.flags & GPUDX_RAW_IS_REMOTE)) {
+		uint64_t *at = gpudx_efa_entry_of(&g, Version, first + rank);
+
+		if (rank >= count)
+			return;
+#pragma unroll
+		for (uint32_t i = 0; i < 8; i += 2)
+			store_pair(at + i, mine.words[i], mine.words[i + 1]);
+		for (uint32_t i = 8; i < gpudx_efa_entry_bytes(&g, Version) / 8; i += 2)
+			store_pair(at + i, 0, 0);
+		return;
+	}
 #pragma unroll 1
 	for (uint32_t base = 0; base < 4 * count; base += lanes) {
 		uint32_t index = (base + rank) / 4, part = (base + rank) % 4;
@@ -250,10 +291,8 @@ __device__ __forceinline__ void write_entries(const gpudx_raw_geometry &g, uint6
 		for (uint32_t i = 0; i < 4; i++) {
 			uint64_t a = mine.words[2 * i], b = mine.words[2 * i + 1];
 
-			if (lanes > 1) {
-				a = __shfl_sync(group, a, owner);
-				b = __shfl_sync(group, b, owner);
-			}
+			a = __shfl_sync(group, a, owner);
+			b = __shfl_sync(group, b, owner);
 			low = i == part ? a : low;
 			high = i == part ? b : high;
 		}
@@ -282,25 +321,20 @@ __device__ __forceinline__ int post(gpudx_raw_queue *q, const gpudx_raw_request 
 
 	const gpudx_raw_geometry &g = q->geometry;
 	patience limit = { timeout_ns, stop, 0 };
-	team t = { __activemask() };
+	const team all = team_for(q, timeout_ns);
+	int status = 0;
 
-	/* The leader waits for them all, so they must be as patient as it is. */
-	if (t.size() > 1)
-		t.lanes = __match_any_sync(t.lanes, (uintptr_t)q) &
-			  __match_any_sync(t.lanes, timeout_ns);
-	for (;;) {
+	for (team t = all;;) {
 		int served = admit<Version>(q, g, t, limit);
 		uint32_t rank = t.rank();
 		uint64_t first = 0;
 
-		if (served < 0)
-			return served;
-		if (rank == 0) {
-			first = fetch_add(GPUDX_EFA_NUMBERED(q), (uint64_t)served);
-			/* The device takes only so many entries between two rings. */
-			if (first + served > g.max_batch)
-				ring(q, g, first + served - g.max_batch);
+		if (served < 0) {
+			status = served;
+			break;
 		}
+		if (rank == 0)
+			first = fetch_add(GPUDX_EFA_NUMBERED(q), (uint64_t)served);
 		first = t.leaders(first);
 
 		bool is_served = (int)rank < served;
@@ -309,6 +343,10 @@ __device__ __forceinline__ int post(gpudx_raw_queue *q, const gpudx_raw_request 
 
 		if (is_served)
 			entry = gpudx_efa_prepare(&g, Version, first + rank, *requests);
+		/* The device takes only so many entries between two rings. */
+		if (rank == 0 && first + served > g.max_batch)
+			ring(q, g, first + served - g.max_batch);
+		__syncwarp(t.lanes);
 		write_entries<Version>(g, first, (uint32_t)served, t.lanes, rank, entry);
 
 		uint64_t written = rank == 0 ? gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)) : 0;
@@ -319,36 +357,52 @@ __device__ __forceinline__ int post(gpudx_raw_queue *q, const gpudx_raw_request 
 		if (rank == 0) {
 			while (written != first &&
 			       (written = gpudx_dev_load64(GPUDX_EFA_WRITTEN(q))) != first)
-				gpudx_pause();
+				gpudx_sys_pause();
 			gpudx_dev_store64(GPUDX_EFA_WRITTEN(q), first + served);
 			if (is_urgent && !try_to_ring(q, g, first + served))
 				ring(q, g, first + served);
 		}
 		t.lanes = __ballot_sync(t.lanes, !is_served);
 		if (is_served)
-			return 0;
+			break;
 	}
+	/* So that the lanes come to their next call together. */
+	__syncwarp(all.lanes);
+	return status;
 }
 
 /* Rings what was deferred, and waits for every request posted before the call. */
 template <unsigned Version = GPUDX_RMA_DESCRIPTOR_VERSION>
 __device__ __forceinline__ int drain(gpudx_raw_queue *q, uint64_t timeout_ns, const uint32_t *stop)
 {
-	uint64_t posted = gpudx_dev_load64(GPUDX_EFA_NUMBERED(q));
+	constexpr int not_yet = 1;
+	const team t = team_for(q, timeout_ns);
 	patience limit = { timeout_ns, stop, 0 };
+	uint64_t posted = 0;
+	int status = not_yet;
 
-	ring(q, q->geometry, posted);
-	for (;;) {
-		poll<Version>(q);
-
-		uint64_t retired = gpudx_dev_load_acquire64(GPUDX_EFA_RETIRED(q));
-		bool has_failed = error(q);
-
-		if (retired >= posted && !has_failed)
-			return 0;
-		if (int status = limit.wait(has_failed, retired + 32 < posted ? 512 : 32))
-			return status;
+	__syncwarp(t.lanes);
+	if (t.rank() == 0) {
+		posted = gpudx_dev_load64(GPUDX_EFA_NUMBERED(q));
+		ring(q, q->geometry, posted);
 	}
+	while (status == not_yet) {
+		reap<Version>(q, t);
+		if (t.rank() == 0) {
+			uint64_t retired = gpudx_dev_load_acquire64(GPUDX_EFA_RETIRED(q));
+			bool has_failed = error(q);
+
+			if (retired >= posted && !has_failed)
+				status = 0;
+			else if (int r = limit.wait(has_failed,
+						    retired + 32 < posted ? longest_nap_ns : 32))
+				status = r;
+		}
+		status = t.leaders(status);
+	}
+	/* The leader has acquired for them all. */
+	__syncwarp(t.lanes);
+	return status;
 }
 
 } // namespace gpudx::detail::efa

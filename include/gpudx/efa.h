@@ -30,7 +30,7 @@
 #define GPUDX_EFA_WRITTEN(q) (&(q)->indices[1][0])
 /* These two are doubled, and odd while a thread is at work on them. */
 #define GPUDX_EFA_RUNG(q) (&(q)->indices[1][4])
-#define GPUDX_EFA_REAPED(q) (&(q)->indices[1][8])
+#define GPUDX_EFA_REAPED(q) (&(q)->indices[0][8])
 /* A bit for each request that has completed and is not retired. */
 #define GPUDX_EFA_DONE(q) ((q)->indices[2])
 
