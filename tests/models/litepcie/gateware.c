@@ -13,7 +13,8 @@
 #include "tests/models/litepcie/pins.h"
 
 #define CYCLES_A_RUN 64
-#define QUIET_CYCLES 400 /* more than a FIFO takes to drain unseen */
+#define QUIET_CYCLES 400
+#define DISCARD_CYCLES 2400 /* for a full Reader to drain, unseen, into a disabled Writer */
 #define LATEST_CYCLES 300
 #define PATIENCE_CYCLES 20000
 #define WRITE_CYCLES 12 /* from a register write's last beat to its effect */
@@ -310,6 +311,14 @@ static void write32(struct board *board, uint32_t offset, uint32_t value)
 	turn_end(&gateware->turn);
 }
 
+static bool may_be_busy(const struct gateware *gateware)
+{
+	bool may_discard = gateware->out.reading & ~gateware->out.writing;
+
+	return gateware->cycles - gateware->last_busy <
+	       (may_discard ? DISCARD_CYCLES : QUIET_CYCLES);
+}
+
 static bool run(struct board *board)
 {
 	struct gateware *gateware = board->inner;
@@ -318,10 +327,10 @@ static bool run(struct board *board)
 		sched_yield();
 		return true;
 	}
-	if (board->options.rate || gateware->cycles - gateware->last_busy < QUIET_CYCLES)
+	if (board->options.rate || may_be_busy(gateware))
 		run_cycles(gateware, CYCLES_A_RUN);
 
-	bool is_busy = gateware->cycles - gateware->last_busy < QUIET_CYCLES;
+	bool is_busy = may_be_busy(gateware);
 
 	turn_end(&gateware->turn);
 	return is_busy;
