@@ -108,15 +108,16 @@ TEST(stamps_mark_both_ends)
 	assert_int_equal(rig_stream(rig, 0, BOARD_READER).wrong_words, 1);
 }
 
-TEST(a_paced_source_is_never_early)
+TEST(a_paced_source_is_never_early_and_stays_in_bulk)
 {
 	uint64_t before = gpudx_now();
 
-	begin("rate=1000000");
+	begin("rate=1000000,stamps");
 	rig_push(rig, writer, 0, 20000);
 	board_start(rig->board, 1);
 	await(rig_get(rig, writer + STATUS) == 1);
 	assert_true(gpudx_now() - before >= GPUDX_SECOND / 50);
+	assert_int_equal(rig->written_bytes, 16);
 }
 
 TEST(a_breach_that_nobody_hears_aborts)
@@ -158,7 +159,7 @@ int main(void)
 		cmocka_unit_test_teardown(a_packet_lands_after_the_writer_is_disabled, end),
 		cmocka_unit_test_teardown(threads_finish_descriptors_in_order, end),
 		cmocka_unit_test_teardown(stamps_mark_both_ends, end),
-		cmocka_unit_test_teardown(a_paced_source_is_never_early, end),
+		cmocka_unit_test_teardown(a_paced_source_is_never_early_and_stays_in_bulk, end),
 		cmocka_unit_test_teardown(a_breach_that_nobody_hears_aborts, end),
 	};
 

@@ -18,9 +18,13 @@ static bool is_plain(const struct engine *engine)
 }
 
 /* Others go packet by packet, where a crossing of 4 KiB is noticed. */
-static bool fits(const struct descriptor *descriptor, uint32_t piece, uint64_t room)
+static bool fits(const struct engine *engine, const struct descriptor *descriptor, uint64_t limit)
 {
+	const struct board_options *options = &engine->channel->board->options;
+	uint32_t piece =
+		engine->direction == BOARD_WRITER ? options->max_payload : options->max_request;
 	uint64_t in_page = descriptor->address % 4096;
+	uint64_t room = limit > engine->position ? limit - engine->position : 0;
 
 	return descriptor->length && descriptor->length % WORD_BYTES == 0 &&
 	       descriptor->length <= room &&
@@ -32,15 +36,12 @@ static uint32_t claim(struct engine *engine)
 	struct board *board = engine->channel->board;
 	uint64_t limit = user_limit(board, engine->channel->number, engine->direction);
 	uint64_t start = engine->position;
-	uint32_t piece = engine->direction == BOARD_WRITER ? board->options.max_payload
-							   : board->options.max_request;
 	/* In loop mode a driver tells from the status which buffer the board is at. */
 	uint32_t most = engine->is_looping ? 1 : BOARD_TABLE_DEPTH, count = 0;
 	const struct descriptor *next;
 
 	while (count < BATCH_DESCRIPTORS && engine->issued - engine->completed < most &&
-	       engine->position < limit && (next = table_peek(engine)) &&
-	       fits(next, piece, limit - engine->position)) {
+	       (next = table_peek(engine)) && fits(engine, next, limit)) {
 		struct descriptor taken = table_take(engine);
 
 		table_check(engine, &taken);
@@ -107,6 +108,18 @@ static void retire(struct engine *engine)
 		table_retire(engine, &transfer->of);
 	}
 	engine->is_in_bulk = false;
+}
+
+bool bulk_will_do(const struct engine *engine)
+{
+	const struct channel *channel = engine->channel;
+	const struct descriptor *next = table_peek(engine);
+
+	if (engine->is_in_bulk)
+		return true;
+	return is_plain(engine) &&
+	       (!next || fits(engine, next,
+			      channel->board->streams[channel->number][engine->direction].allowed));
 }
 
 bool bulk_move(struct engine *engine)

@@ -112,5 +112,8 @@ void engine_enable(struct engine *engine, bool is_enabled);
 void writer_finish(struct engine *writer);
 bool packets_move(struct engine *engine);
 
-/* bulk.c: called in the channel's turn, which it leaves while it copies. */
+/* bulk.c */
+/* Whether the next work is for bulk_move(), so that no packet should begin it meanwhile. */
+bool bulk_will_do(const struct engine *engine);
+/* Called in the channel's turn, which it leaves while it copies. */
 bool bulk_move(struct engine *engine);

@@ -249,9 +249,9 @@ static bool move(struct engine *engine)
 	}
 	if (!engine->is_enabled)
 		return false;
-	if (engine->channel->board->options.is_bulk && bulk_move(engine))
-		return true;
-	return !engine->is_in_bulk && packets_move(engine);
+	if (engine->channel->board->options.is_bulk && bulk_will_do(engine))
+		return bulk_move(engine);
+	return packets_move(engine);
 }
 
 static bool run_channel(struct channel *channel)
