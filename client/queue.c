@@ -467,7 +467,8 @@ static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
 		.packets = reply->queue->packets,
 		.bytes = reply->queue->bytes,
 		.dropped = drops_for(reply->queue, NULL),
-		.dropped_ring_full = drops_for(reply->queue, "ring_full"),
+		.dropped_ring_full =
+			drops_for(reply->queue, "ring_full") + drops_for(reply->queue, "overrun"),
 		.dropped_kernel = drops_for(reply->queue, "kernel"),
 		.dropped_too_large = drops_for(reply->queue, "too_large"),
 		.dropped_unreachable = drops_for(reply->queue, "unreachable") +
@@ -475,6 +476,7 @@ static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
 		.dropped_refused = drops_for(reply->queue, "refused"),
 		.dropped_fragments = drops_for(reply->queue, "fragment"),
 		.dropped_too_far = drops_for(reply->queue, "too_far"),
+		.dropped_underrun = drops_for(reply->queue, "underrun"),
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(malformed); i++)
 		ret->dropped_malformed += drops_for(reply->queue, malformed[i]);

@@ -154,12 +154,16 @@ static int plan_ring(struct queue *q, const Gpudx__V1__OpenQueue *request, struc
 		return fail(error, EPROTONOSUPPORT,
 			    "rma:// carries no packets: open it with gpudx_rma_open()");
 	q->device = q->from ? q->from->device : device_for(q->tenant->daemon, q->url, direction);
+	if (q->url && !q->device && strcmp(q->url->scheme, "fpga") == 0)
+		return fail(error, ENODEV, "there is no board '%s': see 'gpudxctl devices'",
+			    q->url->host);
 	if (q->url && (!q->device || strcmp(q->url->scheme, q->device->device.driver->scheme) != 0))
 		return fail(error, EPROTONOSUPPORT,
 			    "no device serves %s:// URLs: try udp://, or see 'gpudxctl devices'",
 			    q->url->scheme);
-	return ring_plan(&queue_ring(q)->geometry, direction, request->slots, request->max_packet,
-			 request->ring_bytes, error);
+	return ring_plan_aligned(&queue_ring(q)->geometry, direction, request->slots,
+				 request->max_packet, request->ring_bytes,
+				 q->device->device.driver->tx_alignment, error);
 }
 
 static int admit(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error)

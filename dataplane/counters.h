@@ -23,7 +23,9 @@ enum drop_cause {
 	DROP_FRAGMENT,
 	DROP_STRAY, /* not UDP, or not for this queue */
 	DROP_LINK_DOWN,
-	DROP_TOO_FAR, /* its time is beyond GPUDX_SEND_HORIZON */
+	DROP_TOO_FAR,  /* its time is beyond GPUDX_SEND_HORIZON */
+	DROP_OVERRUN,  /* a looping board wrote over it */
+	DROP_UNDERRUN, /* a looping board sent a buffer that no packet had filled in time */
 	DROP_CAUSES,
 	DROP_NONE = DROP_CAUSES,
 };
@@ -68,13 +70,15 @@ static inline const char *drop_name(enum direction direction, enum drop_cause ca
 		[DROP_REFUSED][TX] = "refused",
 		[DROP_CLOSED] = { "closed", "closed" },
 		[DROP_RUNT][RX] = "runt",
-		[DROP_BAD_LENGTH][RX] = "bad_length",
+		[DROP_BAD_LENGTH] = { "bad_length", "bad_length" },
 		[DROP_BAD_CHECKSUM][RX] = "bad_checksum",
 		[DROP_IP_OPTIONS][RX] = "ip_options",
 		[DROP_FRAGMENT][RX] = "fragment",
 		[DROP_STRAY][RX] = "stray",
 		[DROP_LINK_DOWN][TX] = "link_down",
 		[DROP_TOO_FAR][TX] = "too_far",
+		[DROP_OVERRUN][RX] = "overrun",
+		[DROP_UNDERRUN][TX] = "underrun",
 	};
 
 	return names[cause][direction];

@@ -28,6 +28,12 @@ static uint32_t bits_for(uint64_t n)
 int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
 	      uint32_t max_packet, uint64_t bytes, struct error *error)
 {
+	return ring_plan_aligned(geometry, direction, slots, max_packet, bytes, 0, error);
+}
+
+int ring_plan_aligned(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
+		      uint32_t max_packet, uint64_t bytes, uint32_t alignment, struct error *error)
+{
 	struct ring_geometry g = { .direction = direction };
 
 	if (slots > MAX_SLOTS)
@@ -45,7 +51,7 @@ int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t
 		g.slot_bits = bits_for(MAX(slots ? slots : bytes / RX_BYTES_A_SLOT, MIN_RX_SLOTS));
 	} else {
 		g.max_packet = max_packet ? max_packet : GPUDX_MAX_PACKET;
-		g.stride = (uint32_t)round_up(g.max_packet, 16);
+		g.stride = (uint32_t)round_up(g.max_packet, MAX(alignment, 16));
 		/* The most slots that fit: the least power of two above half as many. */
 		g.slot_bits = bits_for(slots ? slots : MIN(bytes / g.stride, MAX_SLOTS) / 2 + 1);
 		g.data_bytes = (uint64_t)g.stride << g.slot_bits;

@@ -71,6 +71,10 @@ static inline uint64_t ring_clock(void)
 int ring_plan(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
 	      uint32_t max_packet, uint64_t bytes, struct error *error);
 
+/* The same, with each tx buffer on a multiple of `alignment`: a power of two up to 4096, or 0. */
+int ring_plan_aligned(struct ring_geometry *geometry, enum direction direction, uint32_t slots,
+		      uint32_t max_packet, uint64_t bytes, uint32_t alignment, struct error *error);
+
 /* What `size` is if the data lies elsewhere. */
 uint64_t ring_size_without_data(const struct ring_geometry *geometry);
 

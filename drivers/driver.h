@@ -96,6 +96,8 @@ struct driver {
 	const char *name;
 	const char *scheme; /* of its packet queues, or NULL if it has none */
 
+	uint32_t tx_alignment; /* of each buffer in a tx ring, if the device needs more than 16 */
+
 	const char *default_device; /* the name of one that exists with no configuration, or NULL */
 
 	/* Its own keys, up to one with no name, and a check of a whole section. Both optional. */

@@ -34,13 +34,23 @@ int memory_dma_buf(const struct memory *memory, uint64_t size, struct error *err
 	return r ? r : fd;
 }
 
-bool memory_flush(struct cuda_context *context)
+static bool flush(struct cuda_context *context, int scope)
 {
 	int result;
 
 	if (cuda.cuCtxPushCurrent(context) != 0)
 		return false;
-	result = cuda.cuFlushGPUDirectRDMAWrites(CUDA_RDMA_OF_CURRENT_CONTEXT, CUDA_RDMA_TO_OWNER);
+	result = cuda.cuFlushGPUDirectRDMAWrites(CUDA_RDMA_OF_CURRENT_CONTEXT, scope);
 	cuda.cuCtxPopCurrent(NULL);
 	return result == 0;
+}
+
+bool memory_flush(struct cuda_context *context)
+{
+	return flush(context, CUDA_RDMA_TO_OWNER);
+}
+
+bool memory_flush_widely(struct cuda_context *context)
+{
+	return flush(context, CUDA_RDMA_TO_ALL_DEVICES);
 }

@@ -22,3 +22,6 @@ int memory_dma_buf(const struct memory *memory, uint64_t size, struct error *err
 
 /* Makes what devices have written visible to running kernels. A worker may call it. */
 bool memory_flush(struct cuda_context *context);
+
+/* The same, but not skipped by a GPU that orders such writes for its own kernels. */
+bool memory_flush_widely(struct cuda_context *context);

@@ -53,6 +53,7 @@ plugins = {}
 subdir('dpdk')
 subdir('efa')
 subdir('fabric')
+subdir('litepcie')
 subdir('verbs')
 subdir('mlx5')
 subdir('xdp')

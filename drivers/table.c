@@ -8,4 +8,5 @@ const struct driver *const drivers[] = {
 	NULL,
 };
 
-const char *const plugin_names[] = { "dpdk", "efa", "fabric", "mlx5", "verbs", "xdp", NULL };
+const char *const plugin_names[] = { "dpdk", "efa",   "fabric", "litepcie",
+				     "mlx5", "verbs", "xdp",    NULL };

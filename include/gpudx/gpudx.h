@@ -86,6 +86,7 @@ struct gpudx_queue_options {
 
 /*
  * Receives what is sent to `url`, such as "udp://0.0.0.0:4991". Port 0 picks a free port.
+ * "fpga://NAME/CHANNEL" is a board's DMA channel, and each of its buffers is a packet.
  *
  * "file:PATH[?flow=...]" reads a pcap, pcapng or VDIF file instead, as fast as its packets are
  * given back, and aligns them to 16 bytes. That needs no daemon, so `tenant` may be NULL.
@@ -142,8 +143,9 @@ struct gpudx_queue_stats {
 	uint64_t dropped_refused;     /* tx: policy or a firewall forbids the destination */
 	uint64_t dropped_truncated;   /* file: cut by the capture's snap length */
 	uint64_t dropped_fragments;   /* IP fragments: a file lacks some, or a NIC driver got one */
-	uint64_t dropped_malformed;   /* rx: a NIC driver refused the frame; gpudxctl says why */
+	uint64_t dropped_malformed;   /* a driver refused its form or length; gpudxctl says why */
 	uint64_t dropped_too_far;     /* tx: its time was beyond GPUDX_SEND_HORIZON */
+	uint64_t dropped_underrun;    /* tx: buffers that a looping board sent without a packet */
 };
 
 /* Asks the daemon, so keep it off the fast path. */

@@ -173,7 +173,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 int cuFlushGPUDirectRDMAWrites(int target, int scope)
 {
 	ENTER;
-	REQUIRE(depth && target == CUDA_RDMA_OF_CURRENT_CONTEXT && scope == CUDA_RDMA_TO_OWNER);
+	REQUIRE(depth && target == CUDA_RDMA_OF_CURRENT_CONTEXT);
+	REQUIRE(scope == CUDA_RDMA_TO_OWNER || scope == CUDA_RDMA_TO_ALL_DEVICES);
 	if (&cuda_model_nic && cuda_model_nic.flush)
 		cuda_model_nic.flush();
 	return 0;

@@ -1,0 +1,6 @@
+plugins += {
+  'litepcie': {
+    'sources': [files('driver.c', 'keys.c', 'layout.c', 'module.c', 'rx.c', 'stock.c', 'tx.c'), map_sources],
+    'uses': [jansson],
+  },
+}

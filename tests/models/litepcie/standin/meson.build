@@ -1,0 +1,16 @@
+shared_module(
+  'litepcie-standin',
+  'control.c',
+  'module.c',
+  'node.c',
+  'peer.c',
+  'slot.c',
+  'stock.c',
+  '../../dma/engine.c',
+  '../../../../kernel/core.c',
+  '../../../../kernel/engine.c',
+  name_prefix: '',
+  gnu_symbol_visibility: 'hidden',
+  dependencies: [litepcie_model, dl],
+  kwargs: test_install,
+)

@@ -1,0 +1,168 @@
+/*
+ * GPU memory behind a dma-buf. The board writes to a host twin, as if to the wire, and its writes
+ * land later: at a flush that the GPU would not skip, or by the copy engines at each step.
+ */
+#include <dlfcn.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "common/cuda.h"
+#include "common/list.h"
+#include "tests/models/dma/engine.h"
+#include "tests/models/litepcie/standin/standin.h"
+
+/* The daemon's, and so missing if something else is started with this library. */
+#pragma weak cuda
+
+struct peer {
+	struct list link;
+	struct memory gpu;
+	struct engine engine;
+	bool is_prompt;
+	pthread_mutex_t lock;
+	size_t count, room;
+	struct range {
+		uint64_t offset, bytes;
+	} * held;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list peers = { &peers, &peers };
+static struct cuda real;
+
+/* The driver imports what its thread has just exported. */
+static _Thread_local struct {
+	int fd;
+	struct memory gpu;
+} exported;
+
+static void finish(struct peer *p)
+{
+	if (!engine_finish(&p->engine))
+		standin_abort("%s", p->engine.error.message);
+}
+
+static void land(struct peer *p)
+{
+	pthread_mutex_lock(&p->lock);
+	if (p->count) {
+		engine_begin(&p->engine);
+		for (size_t i = 0; i < p->count; i++)
+			engine_write(&p->engine, p->held[i].offset, (uint32_t)p->held[i].bytes);
+		finish(p);
+		p->count = 0;
+	}
+	pthread_mutex_unlock(&p->lock);
+}
+
+static int flush(int target, int scope)
+{
+	pthread_mutex_lock(&lock);
+	list_for_each(struct peer, p, &peers, link)
+		if (p->engine.aperture && scope > CUDA_RDMA_TO_OWNER)
+			land(p);
+	pthread_mutex_unlock(&lock);
+	return real.cuFlushGPUDirectRDMAWrites(target, scope);
+}
+
+static int export(void *fd, uint64_t address, size_t size, int type, uint64_t flags)
+{
+	int result = real.cuMemGetHandleForAddressRange(fd, address, size, type, flags);
+
+	exported.fd = *(int *)fd;
+	exported.gpu = (struct memory){ .size = size, .gpu = address };
+	cuda.cuCtxGetCurrent(&exported.gpu.context);
+	return result;
+}
+
+void peer_watch_cuda(void)
+{
+	pthread_mutex_lock(&lock);
+	if (cuda.cuFlushGPUDirectRDMAWrites && cuda.cuFlushGPUDirectRDMAWrites != flush) {
+		real = cuda;
+		cuda.cuMemGetHandleForAddressRange = export;
+		cuda.cuFlushGPUDirectRDMAWrites = flush;
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static bool is_on_model(void)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+
+	return library && dlsym(library, "cuda_model");
+}
+
+struct peer *peer_open(const struct slot *slot, int dma_buf, uint64_t bytes, void **ret_host)
+{
+	struct peer *p = calloc(1, sizeof(*p));
+	struct error error;
+
+	if (!p || dma_buf != exported.fd || bytes > exported.gpu.size)
+		standin_abort("that is not the dma-buf that CUDA gave");
+	p->gpu = exported.gpu;
+	pthread_mutex_init(&p->lock, NULL);
+	if (engine_open(&p->engine, &p->gpu, &error) < 0)
+		standin_abort("%s", error.message);
+	if (is_on_model() && !slot->copies) {
+		p->engine.aperture =
+			mmap(NULL, p->gpu.size, PROT_READ | PROT_WRITE, MAP_SHARED, dma_buf, 0);
+		if (p->engine.aperture == MAP_FAILED)
+			standin_abort("cannot map the dma-buf: %s", strerror(errno));
+		p->is_prompt = slot->is_prompt;
+	}
+	*ret_host = p->is_prompt ? p->engine.aperture : p->engine.host;
+	pthread_mutex_lock(&lock);
+	list_append(&peers, &p->link);
+	pthread_mutex_unlock(&lock);
+	return p;
+}
+
+void peer_close(struct peer *p)
+{
+	pthread_mutex_lock(&lock);
+	list_remove(&p->link);
+	pthread_mutex_unlock(&lock);
+	engine_close(&p->engine);
+	free(p->held);
+	free(p);
+}
+
+const uint8_t *peer_aperture(const struct peer *p)
+{
+	return p->engine.aperture;
+}
+
+void peer_written(struct peer *p, uint64_t offset, size_t length)
+{
+	if (p->is_prompt)
+		return;
+	pthread_mutex_lock(&p->lock);
+	if (p->count == p->room) {
+		p->room = 2 * p->room + 256;
+		p->held = reallocarray(p->held, p->room, sizeof(*p->held));
+	}
+	if (!p->held)
+		standin_abort("out of memory");
+	if (p->count && p->held[p->count - 1].offset + p->held[p->count - 1].bytes == offset)
+		p->held[p->count - 1].bytes += length;
+	else
+		p->held[p->count++] = (struct range){ offset, length };
+	pthread_mutex_unlock(&p->lock);
+}
+
+void peer_fetch(struct peer *p, const struct gpudx_litepcie_buffer *buffers, uint32_t count)
+{
+	if (p->engine.aperture || !count)
+		return;
+	engine_begin(&p->engine);
+	for (uint32_t i = 0; i < count; i++)
+		engine_read(&p->engine, buffers[i].offset, buffers[i].bytes);
+	finish(p);
+}
+
+void peer_stepped(struct peer *p)
+{
+	if (!p->engine.aperture)
+		land(p);
+}
