@@ -41,7 +41,7 @@ groups:
 
       - alert: GpudxTenantTooSlow
         expr: >
-          (rate(gpudx_tenant_dropped_packets_total{cause="ring_full"}[2m]) > 0)
+          (rate(gpudx_tenant_dropped_packets_total{cause=~"ring_full|overrun"}[2m]) > 0)
           * on (job, instance, tenant) group_left (uid) gpudx_tenant_info
         for: 5m
         labels: {severity: warning}

@@ -6,6 +6,9 @@
 /* No request of a buffer that starts on a multiple of this crosses 4 KiB, which PCIe forbids. */
 #define LINK_ALIGNMENT 512
 
+/* A Reader may have asked for this much beyond what it reports, or be waiting for it. */
+#define PENDING_READ_BYTES (20 * KiB)
+
 struct link {
 	int fd;
 	/* GPUDX_LITEPCIE_STEP. Returns whether the board is still there. */

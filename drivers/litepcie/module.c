@@ -179,7 +179,13 @@ int module_open(struct link *link, const struct link_request *request, struct ch
 	link->buffer_bytes = options->buffer_bytes;
 	link->stride = (uint32_t)round_up(options->buffer_bytes, LINK_ALIGNMENT);
 	r = import_best(link, channel, error);
-	return r < 0 ? r : start(link, options, direction, error);
+	if (r == 0)
+		r = start(link, options, direction, error);
+	if (r == 0 && direction == TX && link->is_looping &&
+	    link->stage_buffers < 2 * howmany(PENDING_READ_BYTES, link->stride) + FEWEST_STAGED)
+		return fail(error, EINVAL, "a loop of %u such buffers is too short to refill",
+			    link->stage_buffers);
+	return r;
 }
 
 /* Looped back to a Reader that is off, a Writer gets no data. An early one reports all the same. */

@@ -14,6 +14,7 @@ struct fpga_rx {
 	uint64_t next;    /* the first that is neither published nor lost */
 	uint32_t copied;  /* loop mode: those from `next` on that lie in the ring, unproven */
 	uint64_t last_work;
+	bool writes_early;
 	struct cuda_context *flushed; /* the GPU that a flush must precede publishing on, or NULL */
 };
 

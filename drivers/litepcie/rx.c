@@ -35,6 +35,7 @@ int fpga_rx_plan(struct channel *channel, bool writes_early, struct error *error
 	uint32_t size = q->options.buffer_bytes;
 	uint64_t bytes = channel->ring.geometry.data_bytes;
 
+	q->rx.writes_early = writes_early;
 	q->rx.parts = writes_early && size > HEAD_BYTES ? 2 : 1;
 	q->rx.buffers =
 		(uint32_t)MIN(bytes / round_up(size, LINK_ALIGNMENT), ring_slots(&channel->ring));
@@ -188,5 +189,6 @@ int fpga_rx_poll(struct channel *channel)
 	r = (q->link.is_looping ? receive_looping : receive)(q, ring, &step);
 	if (r == POLL_BUSY)
 		q->rx.last_work = now;
-	return r == POLL_IDLE && !step.flags ? POLL_BLOCKED : r;
+	/* The report that proves an early Writer's buffer comes after its interrupt. */
+	return r == POLL_IDLE && (!step.flags || q->rx.writes_early) ? POLL_BLOCKED : r;
 }

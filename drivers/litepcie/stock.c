@@ -14,7 +14,6 @@
 #define STATUS_AT 0x14
 #define SYNCHRONIZER_MODE_AT 0x04
 #define SYNCHRONIZER_PPS 2
-#define PENDING_READ_BYTES (20 * KiB)
 #define MOST_BUFFERS 65536
 
 static bool read_register(const struct link *link, uint32_t address, uint32_t *ret)

@@ -290,6 +290,25 @@ def test_a_stale_map_is_refused_until_it_is_replaced(start_boards, words):
     tenant.rx("fpga://a/0").expect(range(3))
 
 
+@pytest.mark.parametrize("words", ["", "stock"])
+def test_a_map_whose_scratch_register_is_none(start_boards, words):
+    board = Board(words)
+    tenant = start_boards(board).tenant
+    text = board.map.read_text()
+    (identifier,) = re.findall(r"csr_base,identifier_mem,(\w+)", text)
+    wrong = f"ctrl_scratch,{int(identifier, 16) + 4:#x}"
+    board.map.write_text(re.sub(r"ctrl_scratch,\w+", wrong, text))
+    with refused(errno.ENXIO, "scratch"):
+        tenant.rx("fpga://a/0")
+
+
+def test_an_option_needs_its_block(start_boards, design):
+    tenant = start_boards(Board(f"map={design('renamed')}/csr.csv", dma_name="stream")).tenant
+    for option, block in ("loopback", "loopback"), ("pps", "synchronizer"):
+        with refused(errno.EINVAL, f"channel 0 has no {block}"):
+            tenant.rx(f"fpga://a/0?{option}=on")
+
+
 def test_a_board_that_is_not_bound(start_boards):
     with refused(errno.ENODEV, "there is no /dev/gpudx-litepcie-0000:ff:1f.7: bind the module"):
         start_boards(Board(pci="FF:1F.7")).tenant.rx("fpga://a/0")
