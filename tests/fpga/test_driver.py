@@ -87,13 +87,15 @@ def test_each_design(start_boards, design, name, form, channel, found):
 @pytest.mark.parametrize("release", RELEASES)
 def test_each_release(start_boards, release, is_named):
     board = Board(f"{RELEASES[release]},seed=2", **({"release": release} if is_named else {}))
-    daemon = start_boards(board)
-    for queue in assert_duplex(daemon, board):
-        queue.close()
+    assert_duplex(start_boards(board), board)
 
-    # A source that stalls strands no whole buffer, and gives none that lacks its last word.
-    board.allow(WRITER, 0)
-    rx = daemon.tenant.rx("fpga://a/0")
+
+# An early report comes with no interrupt, so only a queue that is polled would fall for it.
+@pytest.mark.parametrize("interrupts", ["on", "off"])
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_stalled_source_gives_every_whole_buffer_and_no_more(start_boards, release, interrupts):
+    board = Board(f"{RELEASES[release]},held", interrupts=interrupts)
+    rx = start_boards(board).tenant.rx("fpga://a/0")
     for number in range(3):
         board.allow(WRITER, (number + 1) * BUFFER - 8)
         eventually(lambda n=number: board.stream()["written"] >= (n + 1) * BUFFER - 512)
@@ -178,19 +180,20 @@ def test_overruns_are_counted_exactly(start_boards, words):
     assert (rx.drops(), rx.stats().packets) == ({"overrun": kept[0] - RING}, RING + len(kept))
 
 
-def test_a_racing_source_never_gives_a_torn_buffer(start_boards):
-    size, board = 1 << 20, Board("bulk", release="2026.08")
-    rx = start_boards(board).tenant.rx(f"fpga://a/0?mode=loop&buffer={size}", ring_bytes=4 << 20)
-    last = -1
-    for _ in range(60):
+@pytest.mark.parametrize("words", ["", "stock"])
+def test_a_racing_source_never_gives_a_torn_buffer(start_boards, words):
+    board = Board(f"bulk,hasty,threads=0,{words}", release="2026.08")
+    board_buffers = 20_000
+    tenant = start_boards(board).tenant
+    board.allow(WRITER, board_buffers * BUFFER)
+    rx = tenant.rx("fpga://a/0?mode=loop", ring_bytes=16 << 20)
+    numbers = [-1]
+    while numbers[-1] < board_buffers - 1:
         number, data = rx.numbered()
-        assert number > last
-        assert data == counter(0, number * size, size)
-        last = number
-    total = board.stream()["written"] // size + 1000
-    board.allow(WRITER, total * size)
-    eventually(lambda: rx.drain() == [] and rx.stats().packets + rx.stats().dropped == total)
-    assert list(rx.drops()) == ["overrun"]
+        assert number > numbers[-1]
+        assert data == counter(0, number * BUFFER, BUFFER)
+        numbers.append(number)
+    assert rx.drops() == {"overrun": board_buffers - len(numbers[1:])}
 
 
 def test_underruns_are_silent_and_counted_exactly(start_boards):

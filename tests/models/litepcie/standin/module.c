@@ -203,7 +203,6 @@ static int do_step(struct file *file, struct gpudx_litepcie_step *step)
 	if (!file->engine)
 		return -EINVAL;
 	peer = file->windows[0]->peer;
-	slot->steps++;
 	if (file->is_signalled) {
 		file->is_signalled = false;
 		eventfd_read(file->fd, &unused);
@@ -218,6 +217,7 @@ static int do_step(struct file *file, struct gpudx_litepcie_step *step)
 	r = engine_step(file->engine, buffers, step);
 	if (peer)
 		peer_stepped(peer);
+	slot_stepped(slot);
 	return r;
 }
 

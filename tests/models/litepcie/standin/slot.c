@@ -36,6 +36,14 @@ void start_thread(void *(*run)(void *), void *argument)
 	pthread_detach(thread);
 }
 
+void slot_stepped(struct slot *slot)
+{
+	uint64_t runs = ++slot->steps * 197 % (2 * BOARD_TABLE_DEPTH);
+
+	while (slot->is_hasty && runs-- && board_run(slot->board))
+		;
+}
+
 /* The board's own threads may be waiting for a core meanwhile. */
 void slot_pause(struct slot *slot, uint32_t microseconds)
 {
@@ -177,7 +185,8 @@ static bool take_trait(struct slot *slot, const char *word)
 		bool *is_on;
 	} traits[] = { { "stock", &slot->is_stock },        { "no_vectors", &slot->has_no_vectors },
 		       { "no_peers", &slot->has_no_peers }, { "scattered", &slot->is_scattered },
-		       { "prompt", &slot->is_prompt },      { "copies", &slot->copies } };
+		       { "prompt", &slot->is_prompt },      { "copies", &slot->copies },
+		       { "hasty", &slot->is_hasty } };
 
 	for (size_t i = 0; i < ARRAY_SIZE(traits); i++)
 		if (strcmp(word, traits[i].name) == 0)

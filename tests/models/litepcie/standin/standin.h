@@ -10,6 +10,7 @@
  *   no_vectors  the host grants no interrupts
  *   no_peers    a dma-buf refuses to be attached
  *   scattered   no two pages are neighbours on the bus
+ *   hasty       the board runs on, for up to two laps, before a step or a status read returns
  *   prompt      writes to the CUDA model's memory land at once, and not at the next flush
  *   copies      that memory is reached as a real GPU's is: by copies, at each step
  *
@@ -43,7 +44,7 @@ struct window {
 
 struct slot {
 	struct board *board;
-	bool is_stock, has_no_vectors, has_no_peers, is_scattered, is_prompt, copies;
+	bool is_stock, has_no_vectors, has_no_peers, is_scattered, is_hasty, is_prompt, copies;
 	_Atomic bool is_gone;
 	_Atomic uint64_t steps, clock_ns, last_ns;
 
@@ -80,6 +81,7 @@ __attribute__((noreturn)) void standin_abort(const char *format, ...) PRINTF_LIK
 extern struct slot slots[MOST_BOARDS];
 
 void start_thread(void *(*run)(void *), void *argument);
+void slot_stepped(struct slot *slot);
 void slot_pause(struct slot *slot, uint32_t microseconds);
 
 /* With the slot's lock. A low window lies below 4 GiB on the bus. */

@@ -53,14 +53,16 @@ void stock_open(struct file *file)
 	pthread_mutex_unlock(&file->slot->lock);
 }
 
-static void access_register(struct board *board, uint32_t *words)
+static void access_register(struct slot *slot, uint32_t *words)
 {
+	struct board *board = slot->board;
 	uint32_t offset = words[0] % BOARD_BAR_BYTES;
 
 	if ((uint8_t)words[2])
 		board_write32(board, offset, words[1]);
 	else
 		words[1] = board_read32(board, offset);
+	slot_stepped(slot);
 }
 
 /* Requests, releases and answers, each for the Reader and then the Writer. */
@@ -85,7 +87,7 @@ int stock_ioctl(struct file *file, unsigned long request, void *argument)
 	uint8_t *bytes = argument;
 
 	if (request == 0xc00c5300)
-		access_register(board, argument);
+		access_register(file->slot, argument);
 	else if (request == 0x40015314)
 		board_write32(
 			board,
