@@ -125,6 +125,8 @@ static void activate(struct worker *w, struct task *task)
 static void end(struct worker *w, struct task *task, int code)
 {
 	take_off(w, task);
+	if (task->channel.silence)
+		task->channel.silence(&task->channel);
 	__atomic_store_n(&task->ended, code, __ATOMIC_RELAXED);
 	ring_end(&task->channel.ring, code);
 }

@@ -3,6 +3,14 @@
 
 #define MOST_SKIPPED 256 /* slots a poll */
 
+/* A looping board would repeat its last lap until the tenant closed the queue. */
+static void silence(struct channel *channel)
+{
+	const struct fpga_queue *q = channel->state;
+
+	memset(q->link.stage, 0, q->link.stage_bytes);
+}
+
 int fpga_tx_plan(struct channel *channel, uint32_t word_bytes, struct error *error)
 {
 	struct fpga_queue *q = channel->state;
@@ -13,7 +21,9 @@ int fpga_tx_plan(struct channel *channel, uint32_t word_bytes, struct error *err
 	if (most < least)
 		return fail(error, EINVAL, "max_packet must hold a buffer of %u bytes, and is %u",
 			    least, channel->ring.geometry.max_packet);
-	if (!(q->options.flags & GPUDX_LITEPCIE_LOOP))
+	if (q->options.flags & GPUDX_LITEPCIE_LOOP)
+		channel->silence = silence;
+	else
 		q->options.buffer_bytes = most;
 	q->tx.word_bytes = word_bytes;
 	q->tx.position = channel->ring.head;

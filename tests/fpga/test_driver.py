@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from fpga.boards import ENDLESS, READER, REQUIRE_DIRECT, WRITER, Board, Tenant, counter
 from fpga.boards import start_boards as start_boards
-from service.restart.tenants import eventually
+from service.restart.tenants import ctl, eventually
 
 BUFFER = 8192
 RING = 32  # buffers
@@ -365,16 +365,20 @@ def test_a_staged_queue_says_why(start_boards, words, options, why):
         assert direction(f"fpga://a/0{options}").report()["data"] == "staged"
 
 
+def send_into_a_loop(tx):
+    # The first packet goes some 40 buffers ahead. For each such lead, one piece of each is right.
+    for i in range(20):
+        tx.send(b"".join(counter(1, (32 + j + i) * BUFFER + 512 * j, 512) for j in range(16)))
+    eventually(lambda: tx.stats().packets == 20)
+
+
 def test_the_stock_driver_sends(start_boards, design):
     board = Board(f"stock,held,map={design('full')}/csr.csv")
     tenant = start_boards(Board(), board).tenant
     with refused(errno.EINVAL, "the stock driver was built for buffer=8192"):
         tenant.rx("fpga://b/1?buffer=4096")
     tx = tenant.tx("fpga://b/1")
-    # The first packet goes some 40 buffers ahead. For each such lead, one piece of each is right.
-    for i in range(20):
-        tx.send(b"".join(counter(1, (32 + j + i) * BUFFER + 512 * j, 512) for j in range(16)))
-    eventually(lambda: tx.stats().packets == 20)
+    send_into_a_loop(tx)
     board.allow(READER, 80 * BUFFER, 1)
     tx.flush()
     eventually(lambda: board.stream(1)["sunk"] == 80 * BUFFER)
@@ -459,6 +463,21 @@ def test_policy_and_metrics(start_boards):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"http://{address}/metrics") as page:
         assert re.search(rf'_bytes_total{{device="a".*"tx"}} {sent}\n', page.read().decode())
+
+
+def test_a_forbidden_loop_falls_silent(start_boards):
+    board, rules = Board("stock,held,channels=2"), f"[user {getpass.getuser()}]\ndevices = a\n"
+    daemon = start_boards(board, config=rules)
+    tx = daemon.tenant.tx("fpga://a/1")
+    send_into_a_loop(tx)
+    config = board.map.with_name("gpudxd.conf")
+    config.write_text(config.read_text().replace("devices = a", "devices = kernel"))
+    ctl(daemon, "reload")
+    with refused(errno.EACCES, ""):
+        tx.flush()
+    board.allow(READER, 80 * BUFFER, 1)
+    eventually(lambda: board.stream(1)["sunk"] == 80 * BUFFER)
+    assert board.stream(1)["wrong_words"] == 80 * BUFFER // 8
 
 
 def test_the_real_gateware(start_boards, gateware, design):
