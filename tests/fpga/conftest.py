@@ -21,7 +21,9 @@ VERILATE = [
     *("verilator", "--cc", "--exe", "--build", "-j", "2", "--top-module", "top", "--Mdir", "obj"),
     *("-O3", "--x-assign", "0", "--x-initial", "0", "--no-timing", "-Wno-fatal", "-Wno-lint"),
     *("-CFLAGS", "-fPIC -fvisibility=hidden", "-LDFLAGS", "-shared", "-o", "../gateware.so"),
-    *("-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O0", "top.v", str(MODEL / "pins.cpp")),
+    # As one unit it compiles in half the time, and optimising harder gains nothing.
+    *("-MAKEFLAGS", "VM_PARALLEL_BUILDS=0 OPT_FAST=-Og OPT_GLOBAL=-O0"),
+    *("top.v", str(MODEL / "pins.cpp")),
 ]
 
 
