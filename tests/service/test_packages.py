@@ -97,6 +97,13 @@ def test_systemd_accepts_the_units_under_another_prefix(prefix):
     assert result.returncode == 0 and "gpudxd.s" not in result.stderr, result.stderr
 
 
+def test_the_unit_lets_the_mlx5_driver_lower_capabilities(prefix):
+    """capset is in @privileged, and a later line takes a call off the list of those denied."""
+    text = (prefix / UNITS / "gpudxd.service").read_text()
+    denied, *later = re.findall(r"^SystemCallFilter=(.*)", text, re.MULTILINE)
+    assert "@privileged" not in denied or "capset" in later
+
+
 def test_the_exposure_is_at_most_2_5(prefix):
     debs.need("systemd-analyze")
     report = run("systemd-analyze", "security", "--offline=yes", prefix / UNITS / "gpudxd.service")
