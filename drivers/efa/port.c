@@ -1,5 +1,6 @@
 #include "drivers/efa/port.h"
 
+#include <sys/mman.h>
 #include <sys/random.h>
 
 #define PORT 1
@@ -139,7 +140,6 @@ int efa_qp_open(const struct efa_port *port, const struct efa_qp_wish *wish, str
 	};
 	struct efa_qp_shape own = { .type = EFADV_QP_DRIVER_TYPE_SRD,
 				    .flags = wish->has_inline_writes ? EFA_QP_INLINE_WRITES : 0 };
-	struct efa_ring receives = { 0 };
 	struct efa_qp qp = { 0 };
 
 	if (getrandom(&qp.key, sizeof(qp.key), 0) < 0)
@@ -151,7 +151,8 @@ int efa_qp_open(const struct efa_port *port, const struct efa_qp_wish *wish, str
 		return fail_errno(error, "%s gives no further queue pair", efa_port_name(port));
 	errno = make_ready(port, &qp);
 	if (errno == 0)
-		errno = port->library.query_rings(qp.verbs, &qp.ring, &receives, sizeof(qp.ring));
+		errno = port->library.query_rings(qp.verbs, &qp.ring, &qp.receives,
+						  sizeof(qp.ring));
 	if (errno) {
 		error_set_errno(error, "%s cannot start a queue pair", efa_port_name(port));
 		efa_qp_close(&qp);
@@ -161,11 +162,39 @@ int efa_qp_open(const struct efa_port *port, const struct efa_qp_wish *wish, str
 	return 0;
 }
 
+static void unmap(void *start, uint64_t size)
+{
+	uintptr_t within = (uintptr_t)start % (uintptr_t)getpagesize();
+
+	if (start)
+		munmap((char *)start - within, within + size);
+}
+
+/*
+ * A tenant that has the context can destroy a queue first, or hold it. libefa then keeps its pages
+ * mapped, and they would keep the context, with all that the tenant made in it, for ever.
+ */
+static void unmap_ring(const struct efa_ring *ring)
+{
+	unmap(ring->buffer, (uint64_t)ring->entries * ring->entry_bytes);
+	unmap(ring->doorbell, sizeof(uint32_t));
+}
+
 void efa_qp_close(struct efa_qp *qp)
 {
-	if (qp->verbs)
-		ibv_destroy_qp(qp->verbs);
+	if (qp->verbs && ibv_destroy_qp(qp->verbs) != 0) {
+		unmap_ring(&qp->ring);
+		unmap_ring(&qp->receives);
+	}
 	qp->verbs = NULL;
+}
+
+void efa_cq_close(const struct efa_port *port, struct ibv_cq *cq)
+{
+	struct efa_ring ring = { 0 };
+
+	if (cq && ibv_destroy_cq(cq) != 0 && port->library.query_cq(cq, &ring, sizeof(ring)) == 0)
+		unmap_ring(&ring);
 }
 
 int efa_meet(const struct efa_port *port, const uint8_t gid[16], struct ibv_ah **ret,

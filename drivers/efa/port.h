@@ -20,6 +20,7 @@ struct efa_qp {
 	struct ibv_qp *verbs; /* NULL for none */
 	uint32_t key;         /* random: whoever sends to it must show this */
 	struct efa_ring ring; /* of sends */
+	struct efa_ring receives;
 };
 
 /* `name` may be NULL for the first that is active. It refuses a device that lacks RDMA. */
@@ -42,6 +43,9 @@ uint32_t efa_receive_depth(const struct efa_port *port, uint32_t wanted);
 int efa_qp_open(const struct efa_port *port, const struct efa_qp_wish *wish, struct efa_qp *ret,
 		struct error *error);
 void efa_qp_close(struct efa_qp *qp);
+
+/* Takes NULL. */
+void efa_cq_close(const struct efa_port *port, struct ibv_cq *cq);
 
 /* The port may then send to that device, and accepts its RDMA. `ret_number` may be NULL. */
 int efa_meet(const struct efa_port *port, const uint8_t gid[16], struct ibv_ah **ret,

@@ -115,7 +115,7 @@ static int plan(struct srd_queue *s, struct raw_side *raw, struct error *error)
 	raw->cq_bytes = whole_pages((uint64_t)completions.entries * completions.entry_bytes);
 	raw->scratch_bytes = sizeof(uint64_t) * GPUDX_EFA_SCRATCH_WORDS * qp.ring.entries;
 	efa_qp_close(&qp);
-	ibv_destroy_cq(wish->cq);
+	efa_cq_close(&raw->port, wish->cq);
 	return r;
 }
 
@@ -259,8 +259,7 @@ void raw_side_close(struct srd_queue *s)
 		return;
 	for (uint32_t i = 0; i < raw->count; i++) {
 		efa_qp_close(&raw->qps[i]);
-		if (raw->cqs[i])
-			ibv_destroy_cq(raw->cqs[i]);
+		efa_cq_close(&raw->port, raw->cqs[i]);
 	}
 	drop_memory(s, raw);
 	efa_port_close(&raw->port);

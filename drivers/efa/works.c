@@ -75,8 +75,7 @@ int works_create(struct srd_queue *s, struct error *error)
 void works_destroy(struct srd_queue *s)
 {
 	efa_qp_close(&s->qp);
-	if (s->cq)
-		ibv_destroy_cq(s->cq);
+	efa_cq_close(&s->port, s->cq);
 	if (s->channel)
 		ibv_destroy_comp_channel(s->channel);
 	verbs_deregister(&s->payloads_registration);

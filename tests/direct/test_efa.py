@@ -10,8 +10,10 @@ import re
 import shlex
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
+from service.watched import eventually
 
 CONFIG = """
 [device a]
@@ -230,6 +232,13 @@ def test_no_signal_covers_a_failed_write(start, cuda_model, queues, traits, stat
 @pytest.mark.parametrize("queues", ["host", "gpu"])
 def test_a_failure_ends_a_wait_for_a_signal(start, cuda_model, queues):
     start("fail_at=20", cuda_model).path(queues, "a_failure_ends_a_wait", errno.EKEYREVOKED)
+
+
+def test_no_mapping_keeps_a_context_whose_queues_went_first(start, cuda_model):
+    host = start("events=0 external_cq=0 cq_doorbell=1", cuda_model, uverbs="gone-first")
+    assert host.path("gpu").startswith("efa gpu")
+    maps = Path(f"/proc/{host.daemon.process.pid}/maps")
+    eventually(lambda: "memfd:uverbs" not in maps.read_text())
 
 
 def test_old_kernels_on_a_newer_queue_use_the_proxy(start, cuda_model):

@@ -173,7 +173,7 @@ int destroy_cq(struct uverbs_call *call)
 	out.comp_events_reported = withdraw_events(cq);
 	uverbs_object_free(&cq->object);
 	uverbs_output(call, UVERBS_ATTR_DESTROY_CQ_RESP, &out, sizeof(out));
-	return 0;
+	return uverbs_has("gone-first") ? -ENOENT : 0;
 }
 
 static void release_qp(struct uverbs_object *object)

@@ -97,7 +97,7 @@ int uverbs_destroy(struct uverbs_call *call)
 	uverbs_object_free(object);
 	/* A queue answers with the number of events that were read. */
 	uverbs_output(call, first + 1, "", 0);
-	return 0;
+	return call->ioctl->object_id == UVERBS_OBJECT_QP && uverbs_has("gone-first") ? -ENOENT : 0;
 }
 
 /* The kernel would clean up, but only when the last process that has the descriptor lets go. */

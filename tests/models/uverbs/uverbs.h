@@ -11,6 +11,7 @@
  * GPUDX_UVERBS_TRAITS holds words that make it another host. A NIC's model adds its own to these:
  *   no-dma-buf   registers no dma-buf
  *   peermem      registers the memory of tests/models/cuda by address
+ *   gone-first   destroying a queue fails, as if another holder of the descriptor had just done it
  *   port-down    its ports are down
  */
 #pragma once
