@@ -22,14 +22,17 @@ static void describe(struct device *device)
 	snprintf(device->description, sizeof(device->description), "ConnectX queues, on %s", name);
 }
 
+/* A DPA's memory counts as the host's, so that a quota bounds it. */
 static struct rma_cost cost(const struct device *device)
 {
-	(void)device;
-	return (struct rma_cost){
-		.queue_bytes = round_up(sizeof(struct mlx5_queue) + SCRATCH_BYTES, 256 * KiB),
-		.peer_bytes =
-			round_up(sizeof(struct mlx5_peer) + sizeof(struct link_memory), 64 * KiB),
-	};
+	uint64_t queue = sizeof(struct mlx5_queue) + SCRATCH_BYTES;
+	uint64_t peer = sizeof(struct mlx5_peer) + sizeof(struct link_memory);
+
+	if (device->doorbell == DOORBELL_DPA) {
+		queue += sizeof(struct dpa_thread) + sizeof(struct dpa_mailbox);
+		peer += DPA_LINK_BYTES;
+	}
+	return (struct rma_cost){ round_up(queue, 256 * KiB), round_up(peer, 64 * KiB) };
 }
 
 void queue_explain(struct rma_queue *q, const char *what, const char *cause)

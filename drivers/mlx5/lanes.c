@@ -57,7 +57,7 @@ static int find_memory(struct mlx5_queue *m, struct lanes *lanes, uint64_t size,
 	return take_memory(m, lanes, size, false, error);
 }
 
-/* A kernel rings sooner without a record, but a device has only so many such queues. */
+/* A kernel rings sooner without a record. A device limits such queues, so its refusal decides. */
 static int create_sender(struct mlx5_nic *nic, const struct mlx5_cq_options *cq,
 			 struct mlx5_qp_options *qp, struct sender *s, struct error *error)
 {

@@ -10,6 +10,7 @@
 #define RING_PAGE 4096 /* with larger ones, a ring could not start at every multiple of this */
 #define FIRST_REGISTER 0x800
 #define REGISTER_WITHOUT_RECORD 0x600
+#define MOST_PAGES 256 /* a device has a few thousand, for all its users */
 #define LEAST_ROCE_SOURCE_PORT 0xc000
 
 /*
@@ -118,26 +119,33 @@ static int read_caps(struct mlx5_nic *nic, struct error *error)
 }
 
 /* rdma-core hands out a page's registers one by one. We keep them all, and use the first. */
-static struct mlx5_page *new_page(struct mlx5_nic *nic)
+static struct mlx5_page *new_page(struct mlx5_nic *nic, uint32_t type)
 {
 	for (;;) {
 		struct mlx5_page *page = calloc(1, sizeof(*page));
 
 		if (!page)
 			return NULL;
-		page->uar = mlx5dv_devx_alloc_uar(nic->port.context, UAR_NOT_COMBINED);
-		if (!page->uar)
-			page->uar =
-				mlx5dv_devx_alloc_uar(nic->port.context, MLX5DV_UAR_ALLOC_TYPE_BF);
+		page->uar = mlx5dv_devx_alloc_uar(nic->port.context, type);
 		if (!page->uar) {
 			free(page);
 			return NULL;
 		}
 		page->next = nic->pages;
 		nic->pages = page;
-		if (page->uar->reg_addr == (char *)page->uar->base_addr + FIRST_REGISTER)
+		if (page->uar->reg_addr == (char *)page->uar->base_addr + FIRST_REGISTER) {
+			nic->page_count++;
 			return page;
+		}
 	}
+}
+
+/* Linux refuses the second type where writes are not combined, as in many virtual machines. */
+static struct mlx5_page *new_own_page(struct mlx5_nic *nic)
+{
+	struct mlx5_page *page = new_page(nic, UAR_NOT_COMBINED);
+
+	return page ? page : new_page(nic, MLX5DV_UAR_ALLOC_TYPE_BF);
 }
 
 struct mlx5_page *mlx5_page_take(struct mlx5_nic *nic)
@@ -146,8 +154,8 @@ struct mlx5_page *mlx5_page_take(struct mlx5_nic *nic)
 
 	if (page)
 		nic->free_pages = page->next_free;
-	else
-		page = new_page(nic);
+	else if (nic->page_count < MOST_PAGES)
+		page = new_own_page(nic);
 	return page ? page : nic->common_page;
 }
 
@@ -182,7 +190,10 @@ int mlx5_nic_open(const struct device *device, struct mlx5_nic *nic, struct erro
 		return fail_errno(error, "%s does not name its objects",
 				  verbs_port_name(&nic->port));
 	nic->pd_number = pd.pdn;
-	nic->common_page = new_page(nic);
+	/* From Linux 5.7 on, every context comes with one. */
+	nic->common_page = new_page(nic, MLX5DV_UAR_ALLOC_TYPE_NC);
+	if (!nic->common_page)
+		nic->common_page = new_own_page(nic);
 	if (!nic->common_page)
 		return fail_errno(error, "%s gives no doorbell page", verbs_port_name(&nic->port));
 	return 0;

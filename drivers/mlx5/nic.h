@@ -36,6 +36,7 @@ struct mlx5_nic {
 	uint32_t pd_number, event_queue;
 	struct mlx5_page *common_page; /* for what has none of its own */
 	struct mlx5_page *pages, *free_pages;
+	uint32_t page_count;
 };
 
 /* Refuses a device that lacks what the driver needs. */
@@ -44,7 +45,7 @@ int mlx5_nic_open(const struct device *device, struct mlx5_nic *nic, struct erro
 /* Takes one that is zeroed or half open. */
 void mlx5_nic_close(struct mlx5_nic *nic);
 
-/* A page that nothing else uses, or else, when the device has no more, the common one. */
+/* A page that nothing else uses, or else, when the queue can have no more, the common one. */
 struct mlx5_page *mlx5_page_take(struct mlx5_nic *nic);
 void mlx5_page_give_back(struct mlx5_nic *nic, struct mlx5_page *page);
 

@@ -125,7 +125,7 @@ enum prm_caps {
 #define PRM_PM_MIGRATED 3
 #define PRM_TS_DEFAULT 1
 #define PRM_NO_RQ 3
-#define PRM_ATOMICS_OF_8_BYTES 3
+#define PRM_STANDARD_ATOMICS 1 /* the wider modes need capabilities of their own */
 #define PRM_OPT_RRE_RAE_RWE 0xe
 
 /* For a field that is still zero. */

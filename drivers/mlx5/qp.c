@@ -187,7 +187,7 @@ int mlx5_qp_connect(const struct mlx5_nic *nic, const struct mlx5_object *qp,
 	prm_set(serve, QPC_RRE, 1);
 	prm_set(serve, QPC_RWE, 1);
 	prm_set(serve, QPC_RAE, 1);
-	prm_set(serve, QPC_ATOMIC_MODE, PRM_ATOMICS_OF_8_BYTES);
+	prm_set(serve, QPC_ATOMIC_MODE, PRM_STANDARD_ATOMICS);
 	prm_set(serve, QPC_MTU, MIN(route->ours.mtu, route->theirs.mtu));
 	prm_set(serve, QPC_LOG_MSG_MAX, nic->caps.message_bits);
 	prm_set(serve, QPC_REMOTE_QPN, their_number);

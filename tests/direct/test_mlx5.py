@@ -1,19 +1,15 @@
 """The mlx5 driver in the real daemon, under rdma-core, on the model of a ConnectX."""
 
 import contextlib
-import json
 import struct
-import subprocess
 import zlib
 from errno import ECONNABORTED, EHOSTUNREACH, EINVAL, EKEYREVOKED, ENODEV, EOPNOTSUPP
 from pathlib import Path
 
 import pytest
-
-pytest.importorskip("prometheus_client")
-
+from direct.control import ctl, near_queue
 from rma.control_tenant import ALL, GET, Tenant
-from service.config.host import eventually
+from service.watched import eventually
 
 LINK_ENTRIES, SERVING_ENTRIES = 256, 128  # a lane that kernels post to has more
 IN_ERROR = 6
@@ -103,15 +99,6 @@ def tenant():
         yield join
 
 
-def ctl(daemon, *words):
-    command = ["gpudxctl", "--socket", daemon.socket, *map(str, words)]
-    return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-
-
-def near_queue(daemon):
-    return json.loads(ctl(daemon, "queues", "--json"))["queues"][0]
-
-
 def refusal(call, *args):
     with pytest.raises(OSError) as caught:
         call(*args)
@@ -198,6 +185,22 @@ def test_contexts_are_opened_without_capabilities(connectx, tenant):
     threads = Path(f"/proc/{daemon.process.pid}/task").glob("*/status")
     held = {line for path in threads for line in path.read_text().splitlines() if "CapEff" in line}
     assert len(held) == 1, "a thread did not get its capabilities back"
+
+
+def test_a_host_that_combines_no_writes_is_served(connectx, tenant):
+    daemon = connectx(traits="no-write-combining")
+    near, far = (tenant(daemon).open(f"rma://{name}") for name in ("near", "far"))
+    near.pair(far)
+    near.put(near.take(far.export(ALL)), 5)
+    assert far.words[0] == 5
+
+
+def test_a_queue_leaves_doorbell_pages_for_others(connectx, tenant):
+    daemon = connectx()
+    near = tenant(daemon).open("rma://near")
+    for _ in range(260):
+        near.offer()
+    assert len({body[37:40] for name, body in daemon.commands() if name == "CREATE_QP"}) == 256
 
 
 def test_the_back_end_alone(prefix, run_cmocka):

@@ -94,7 +94,7 @@ def test_a_connection_over_roce(connectx, decode):
         "RST2INIT_QP": fields(f"opcode=0x502 qpn={qpn} pm_state=3 rwe=1 vhca_port_num=1"),
         "INIT2RTR_QP": fields(f"""
             opcode=0x503 qpn={qpn} remote_qpn={their_qpn} next_rcv_psn={their_psn}
-            opt_param_mask=0xe rre=1 rwe=1 rae=1 atomic_mode=3 mtu=3 log_msg_max=30 log_rra_max=4
+            opt_param_mask=0xe rre=1 rwe=1 rae=1 atomic_mode=1 mtu=3 log_msg_max=30 log_rra_max=4
             vhca_port_num=1 rgid_rip={gid} rmac=any src_addr_index=3 hop_limit=64 dscp=26
             eth_prio=3"""),
         # Seven tries of 4.096 us << 16 are just under half the timeout.

@@ -8,6 +8,8 @@
 #include "drivers/mlx5/dpa/process.h"
 #include "drivers/mlx5/queue.h"
 
+#define DPA_LINK_BYTES (sizeof(struct dpa_link) + NIC_PAGE) /* with room to align it */
+
 struct dpa {
 	struct dpa_process *process;
 	struct dpa_names names;

@@ -35,8 +35,7 @@ static int make_queues(struct mlx5_queue *m, struct mlx5_peer *p, struct error *
 int dpa_make_link(struct mlx5_queue *m, struct mlx5_peer *p, struct error *error)
 {
 	struct dpa_process *process = m->dpa->process;
-	const char *call = gpudx_dpa_runtime.allocate(process, sizeof(struct dpa_link) + NIC_PAGE,
-						      &p->dpa_memory);
+	const char *call = gpudx_dpa_runtime.allocate(process, DPA_LINK_BYTES, &p->dpa_memory);
 
 	p->word = address_of(p) + offsetof(struct dpa_link, heard);
 	if (!call)

@@ -22,6 +22,11 @@ if not has_doca
   subdir_done()
 endif
 
+advice = 'The dpa doorbell does not build with this DOCA. To do without it, pass -Ddpa=disabled.'
+if not cc.compiles(dpa_host_glue[0], args: dpa_includes, dependencies: flexio, name: 'FlexIO glue')
+  error(advice)
+endif
+
 dpa_options = [
   '-O2',
   '-ffreestanding',
@@ -36,6 +41,7 @@ dpa_archive = custom_target(
   output: 'gpudx_dpa.a',
   depend_files: files('mailbox.h', '../../../dataplane/rma/mlx5.h', '../../../dataplane/rma/proxy.h'),
   command: [
+    ['sh', '-c', '"$@" || { echo "$0" >&2; exit 1; }', advice],
     [dpacc, '@INPUT@', '-o', '@OUTPUT@', '--app-name=gpudx_dpa', '-flto'],
     '-mcpu=nv-dpa-' + ',nv-dpa-'.join(get_option('dpa_arch')),
     '-hostcc=' + cc.cmd_array()[-1],

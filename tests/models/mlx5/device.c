@@ -130,10 +130,14 @@ static int alloc_uar(struct uverbs_call *call)
 {
 	uint32_t size = UVERBS_PAGE;
 	uint64_t offset;
-	void *page = uverbs_pages_new(call->context, size, &offset);
-	struct held *uar =
-		held_new(call->context, MLX5_IB_OBJECT_UAR, sizeof(*uar), connectx_uar_new(page));
+	struct held *uar;
+	void *page;
 
+	if (uverbs_has("no-write-combining") &&
+	    uverbs_number(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE) == MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF)
+		return -EOPNOTSUPP;
+	page = uverbs_pages_new(call->context, size, &offset);
+	uar = held_new(call->context, MLX5_IB_OBJECT_UAR, sizeof(*uar), connectx_uar_new(page));
 	uar->object.may_be_left = true;
 	uar->memory.bytes = page;
 	uverbs_output_handle(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, &uar->object);

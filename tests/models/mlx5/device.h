@@ -12,6 +12,7 @@
  *   no-cap-2                    it lacks both, and the page of capabilities that would say so
  *   no-atomics, no-cq-oi        it lacks atomics, or CQs that ignore overruns
  *   no-dma-buf-umem             dma-bufs make regions but not umems, as before Linux 6.1
+ *   no-write-combining          the kernel refuses UARs of the type BF
  *   small-queues                send queues have 256 blocks at most, or 64 without a record
  */
 #pragma once
