@@ -12,6 +12,8 @@
  *
  * Threads of a warp that each make their own gpudx::thread call on one channel post together, which
  * is the quickest way to post many operations. Keep signals in GPU memory if many threads wait.
+ *
+ * These calls can take over 64 registers, so give a kernel with large blocks __launch_bounds__.
  */
 #ifndef GPUDX_RMA_CUH
 #define GPUDX_RMA_CUH
@@ -65,13 +67,24 @@ __device__ __forceinline__ void move_mapped(const gpudx_rma_descriptor &q, gpudx
 		r.size = 0;
 }
 
-/* One thread's part on a queue that maps its peers, where each half may go either way. */
-__device__ __forceinline__ int finish_mapped(const gpudx_rma_descriptor &q, const gpudx_how &how,
-					     gpudx_rma_request r)
+/* One thread's part. On a queue that maps its peers, each half may go either way. */
+__device__ __forceinline__ int finish(const gpudx_rma_descriptor &q, gpudx_how how,
+				      gpudx_rma_request r)
 {
-	uint64_t *word = r.signal ? gpudx_rma_reach_word(&q, r.signal) : nullptr;
+	uint64_t *word = nullptr;
+	int status = 0;
+
+	if (q.flags & GPUDX_RMA_MAPS_PEERS) {
+		word = r.signal ? gpudx_rma_reach_word(&q, r.signal) : nullptr;
+		status = -(int)gpudx_dev_load32(&q.state->status);
+	} else if (has_raw(q) && (r.size || r.signal)) {
+		if ((status = raw_post(q, how, r)) != for_the_proxy)
+			return status;
+		/* The peer's next operation may be raw, and would not ring for this one. */
+		how.flags &= ~GPUDX_DEFER;
+	}
+
 	uint64_t addend = r.addend;
-	int status = -(int)gpudx_dev_load32(&q.state->status);
 
 	if (word)
 		r.signal = r.addend = 0;
@@ -88,27 +101,13 @@ __device__ __forceinline__ int finish_mapped(const gpudx_rma_descriptor &q, cons
 	return status;
 }
 
-/* One thread's part on any other queue. */
-__device__ __forceinline__ int post_anywhere(const gpudx_rma_descriptor &q, const gpudx_how &how,
-					     const gpudx_rma_request &r)
-{
-	int status = for_the_proxy;
-
-	if (has_raw(q))
-		status = raw_post(q, how, r);
-	return status == for_the_proxy ? post(q, how, r) : status;
-}
-
 template <class Scope>
 __device__ __forceinline__ int perform(const gpudx_rma_descriptor &q, const gpudx_how &how,
 				       gpudx_rma_request r)
 {
-	if (!(q.flags & GPUDX_RMA_MAPS_PEERS))
-		return as_one<Scope>(
-			q, how, [&] { return r.size || r.signal ? post_anywhere(q, how, r) : 0; });
-	if (r.size && how.channel < q.channel_count)
+	if (q.flags & GPUDX_RMA_MAPS_PEERS && r.size && how.channel < q.channel_count)
 		move_mapped<Scope>(q, r);
-	return as_one<Scope>(q, how, [&] { return finish_mapped(q, how, r); });
+	return as_one<Scope>(q, how, [&] { return finish(q, how, r); });
 }
 
 } // namespace detail
