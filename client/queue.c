@@ -358,6 +358,13 @@ int gpudx_rma_open_for(uint32_t kernels, struct gpudx_tenant *tenant, const char
 			  ret);
 }
 
+/* For other languages, and for pointers to it. Its version stays when the headers' moves on. */
+int(gpudx_rma_open)(struct gpudx_tenant *tenant, const char *url,
+		    const struct gpudx_rma_options *options, struct gpudx_queue **ret)
+{
+	return gpudx_rma_open_for(2, tenant, url, options, ret);
+}
+
 void gpudx_queue_close(struct gpudx_queue *q)
 {
 	struct error before = *last_error();

@@ -13,8 +13,7 @@
  *
  * Ordering, on every driver:
  *   - An add, alone or as a put's signal, is seen only after all earlier puts and adds of its
- *     channel to that peer. Whoever sees it through a wait sees their data, in a running kernel
- *too.
+ *     channel to that peer. Whoever sees it through a wait sees their data, even in a kernel.
  *   - A flush returns, and a completion comes, once all earlier operations of the channel have
  *     taken effect at both ends. Until then, leave sources unchanged and destinations unread.
  *   - Nothing else is ordered: not two puts, not a put and a get, and not two channels.
@@ -62,7 +61,8 @@ struct gpudx_rma_options {
  * takes gpudx_queue_stop(), _close(), _reopen(), _get_info() and _get_stats(). Closing gives
  * operations a second to finish, and then disconnects. Reopening forgets all peers and places.
  */
-#define gpudx_rma_open(...) gpudx_rma_open_for(GPUDX_RMA_KERNELS, __VA_ARGS__)
+int gpudx_rma_open(struct gpudx_tenant *tenant, const char *url,
+		   const struct gpudx_rma_options *options, struct gpudx_queue **ret);
 
 /* A NIC's rings are shaped for the program's kernels: the NICs left out:16 | their version:16. */
 #define GPUDX_RMA_KERNELS                                                                          \
@@ -71,6 +71,9 @@ struct gpudx_rma_options {
 
 int gpudx_rma_open_for(uint32_t kernels, struct gpudx_tenant *tenant, const char *url,
 		       const struct gpudx_rma_options *options, struct gpudx_queue **ret);
+
+/* A call passes on what this file was built for. The function itself takes version 2, any NIC. */
+#define gpudx_rma_open(...) gpudx_rma_open_for(GPUDX_RMA_KERNELS, __VA_ARGS__)
 
 /* An address or a key. It holds a secret, so send it, whole, only to the peer that it is for. */
 struct gpudx_blob {

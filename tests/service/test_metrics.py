@@ -88,7 +88,7 @@ def test_the_manual_lists_every_metric_and_alert(served, tenant, share):
         pytest.skip("a bundle has no manual")
     one = tenant(served, b"t")
     one.listen()
-    one.call("rma_open_for", 2, one.handle, b"rma://", None, ctypes.byref(ctypes.c_void_p()))
+    one.call("rma_open", one.handle, b"rma://", None, ctypes.byref(ctypes.c_void_p()))
     scrape, manual = Scrape(served.address), MANUAL.read_text()
     real = {}
     for name, kind in re.findall(r"^# TYPE (\w+) (\w+)$", scrape.text, re.M):
@@ -357,9 +357,7 @@ def test_prometheus_sees_the_traffic_and_every_query_has_data(served, tenant, sh
         port = tenant(served, b'si"nk\\').listen()[1]
         source = tenant(served, b"source")
         queue = source.open("tx", port)
-        source.call(
-            "rma_open_for", 2, source.handle, b"rma://", None, ctypes.byref(ctypes.c_void_p())
-        )
+        source.call("rma_open", source.handle, b"rma://", None, ctypes.byref(ctypes.c_void_p()))
         eventually(lambda: values('gpudx_queue_packets_total{direction="tx"}') == [0])
         source.transmit(queue, 40, 700)
         send(port, 2, 50)
