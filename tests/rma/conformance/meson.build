@@ -1,9 +1,12 @@
 conformance_parts = files('child.c', 'ends.c', 'gpu.c', 'script.c')
 
-# The second is a program of the first descriptor version, which the library must go on serving.
-foreach suffix, version : {'': [], '-v1': ['-DGPUDX_RMA_DESCRIPTOR_VERSION=1']}
+# The second is a program of the first descriptor version, which the library must go on serving. It
+# differs only on EFA. Its kernels are slow to compile, so a build for warnings leaves them out.
+first_version = ['-DGPUDX_RMA_DESCRIPTOR_VERSION=1', '-DGPUDX_RMA_NICS=GPUDX_NIC_EFA']
+foreach suffix, version : {'': [], '-v1': first_version}
+  has_kernels = nvcc.found() and (suffix == '' or not get_option('werror'))
   conformance_kernels = []
-  if nvcc.found()
+  if has_kernels
     conformance_kernels = custom_target(
       input: custom_target(
         input: 'kernels.cu',
@@ -25,7 +28,7 @@ foreach suffix, version : {'': [], '-v1': ['-DGPUDX_RMA_DESCRIPTOR_VERSION=1']}
     'test_faults.c',
     'test_rounds.c',
     conformance_kernels,
-    c_args: version + (nvcc.found() ? ['-DHAVE_KERNELS'] : []),
+    c_args: version + (has_kernels ? ['-DHAVE_KERNELS'] : []),
     dependencies: harness,
     kwargs: test_install,
   )
