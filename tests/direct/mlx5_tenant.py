@@ -9,6 +9,8 @@ import json
 import os
 import struct
 import sys
+import threading
+import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "rma"))
@@ -17,6 +19,25 @@ from control_tenant import ALL, GPU, U64, Tenant, call, made
 
 def synchronize():
     assert ctypes.CDLL("libcuda.so.1").cuCtxSynchronize() == 0
+
+
+def while_kernels_spin(action):
+    """Only a kernel that waits takes much of the time of the thread that runs the model."""
+    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert cuda.cuCtxGetCurrent(ctypes.byref(context)) == 0
+
+    def run():
+        assert cuda.cuCtxPushCurrent_v2(context) == 0
+        synchronize()
+        cuda.cuCtxPopCurrent_v2(None)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    clock = time.pthread_getcpuclockid(thread.ident)
+    while time.clock_gettime(clock) < 0.05:
+        time.sleep(0.005)
+    action()
+    thread.join()
 
 
 def attach_gpu_region(tenant):

@@ -14,6 +14,7 @@ from errno import (
     EHOSTUNREACH,
     EKEYREVOKED,
     ENETRESET,
+    ENOTCONN,
     EPROTONOSUPPORT,
 )
 
@@ -28,6 +29,7 @@ from service.supervisor import supervise as supervise
 MIB = 1 << 20
 GRANT = "raw_devices = near, far"
 STATE_BYTES, RING_BYTES = 8 * MIB, 2 * MIB
+FOREVER, DEFERRED = (struct.pack("=IIqQ", 0, *how, 0) for how in [(0, -1), (2, 0)])
 LINK_ENTRIES = 256  # a queue pair that kernels post to has more
 
 
@@ -38,6 +40,11 @@ def ctl(daemon, *words):
 
 def listed(daemon, what):
     return ctl(daemon, what)[what]
+
+
+def suspend(daemon):
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
 
 
 @pytest.fixture
@@ -114,13 +121,46 @@ def test_a_kernel_survives_a_disconnection(start):
     assert ask("near.put(near.take(far.export(ALL)), 9), synchronize(), far.words[0]")[2] == 9
 
 
+def test_a_disconnection_ends_a_flush_that_is_waiting(connectx, gpu_pair, cuda_model):
+    """The link is cut, and the NIC would go on trying for longer than the test takes."""
+    daemon = connectx("gpu", env=cuda_model)
+    ask = gpu_pair(daemon)
+    ask("near.open('rma://near', memory=GPU, timeout_ms=20000) and None")
+    ask("far.open('rma://far', timeout_ms=20000) and near.pair(far)")
+    there = ask("near.take(far.export(ALL))")
+    daemon.cut.touch()
+    ask(f"near.post({there}, 8), call('rma_flush', near.q, {FOREVER!r})")
+    assert ask("while_kernels_spin(near.disconnect), near.status()") == [None, ENOTCONN]
+
+    daemon.cut.unlink()
+    ask("call('rma_recover', near.q, None), far.disconnect(), near.pair(far)")
+    assert ask("near.put(near.take(far.export(ALL)), 9), synchronize(), far.words[0]")[2] == 9
+
+
+def test_a_raw_put_leaves_no_add_deferred_at_the_proxy(start):
+    """Adds follow a notify that has had no answer to the proxy, and puts do not."""
+    daemon, ask = start()
+    add = "call('add', near.q, U64(there + 8), U64(1), {!r}), synchronize()".format
+    suspend(daemon)
+    ask("call('notify', near.q, U64(0), None), " + add(None))
+    daemon.process.send_signal(signal.SIGCONT)
+    eventually(lambda: ask("far.words[1]") == 1)
+    ask(add(DEFERRED))
+    ask("call('put_value', near.q, U64(there), U64(9), 8, None), synchronize()")
+    eventually(lambda: ask("far.words[:2]") == [9, 2])
+
+
+def test_a_gpu_that_needs_a_flush_gets_the_cpu_doorbell(start):
+    daemon, _ = start(env={"GPUDX_MODEL_NEEDS_FLUSH": "1"})
+    near = listed(daemon, "queues")[0]
+    assert (near["doorbell"], "CPU has flushed" in near["why"]) == ("cpu", True)
+
+
 def test_a_flush_ends_when_the_daemon_dies(start):
     """The NIC dies with it, so no completion comes, and the flush has no timeout."""
     daemon, ask = start()
-    daemon.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
-    forever = struct.pack("=IIqQ", 0, 0, -1, 0)
-    ask(f"near.post(there, 8), call('rma_flush', near.q, {forever!r})")
+    suspend(daemon)
+    ask(f"near.post(there, 8), call('rma_flush', near.q, {FOREVER!r})")
     daemon.kill()
     assert ask("synchronize(), near.status()") == [None, ECONNRESET]
 

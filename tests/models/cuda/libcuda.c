@@ -162,7 +162,9 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 		return 0;
 	}
 	if (attribute == CUDA_ATTRIBUTE_RDMA_ORDERING) {
-		*value = &cuda_model_nic && cuda_model_nic.flush ? 0 : CUDA_RDMA_TO_OWNER;
+		bool lags = &cuda_model_nic && cuda_model_nic.flush;
+
+		*value = lags || getenv("GPUDX_MODEL_NEEDS_FLUSH") ? 0 : CUDA_RDMA_TO_OWNER;
 		return 0;
 	}
 	REQUIRE(attribute == CUDA_ATTRIBUTE_RDMA_WITH_VMM || attribute == CUDA_ATTRIBUTE_DMA_BUF);

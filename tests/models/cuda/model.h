@@ -7,7 +7,8 @@
  * It runs the library's kernels on tests/models/simt, and aborts if one touches memory that a GPU
  * could not. Work runs in its stream's order, but only when it is waited for, or some queries
  * later: GPUDX_MODEL_SEED decides how many. With GPUDX_MODEL_NO_IO_MEMORY, it refuses to map a
- * device's registers, as the driver does without PeerMappingOverride.
+ * device's registers, as the driver does without PeerMappingOverride. With
+ * GPUDX_MODEL_NEEDS_FLUSH, its GPUs say that they do not order a NIC's writes.
  *
  * A model of a device reaches the memory of GPU 0 through a mapping of its own, while the GPU's
  * addresses go on faulting:
