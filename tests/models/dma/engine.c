@@ -6,6 +6,9 @@
 #include "common/cuda.h"
 #include "common/shm.h"
 
+/* The daemon's. A library that has this file may be preloaded into other programs too. */
+#pragma weak cuda
+
 static bool mode_is(const char *name)
 {
 	const char *mode = getenv("GPUDX_MODEL_DMA");

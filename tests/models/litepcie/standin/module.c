@@ -18,7 +18,12 @@ static struct slot *slot_of(const struct core *core)
 
 static __u32 read_register(struct core *core, __u32 offset)
 {
-	return board_read32(slot_of(core)->board, offset);
+	struct slot *slot = slot_of(core);
+
+	for (uint64_t end = slot->read_ns ? gpudx_now() + slot->read_ns : 0;
+	     end && gpudx_now() < end;)
+		;
+	return board_read32(slot->board, offset);
 }
 
 static void write_register(struct core *core, __u32 offset, __u32 value)

@@ -78,7 +78,7 @@ static int export(void *fd, uint64_t address, size_t size, int type, uint64_t fl
 void peer_watch_cuda(void)
 {
 	pthread_mutex_lock(&lock);
-	if (cuda.cuFlushGPUDirectRDMAWrites && cuda.cuFlushGPUDirectRDMAWrites != flush) {
+	if (&cuda && cuda.cuFlushGPUDirectRDMAWrites && cuda.cuFlushGPUDirectRDMAWrites != flush) {
 		real = cuda;
 		cuda.cuMemGetHandleForAddressRange = export;
 		cuda.cuFlushGPUDirectRDMAWrites = flush;

@@ -140,6 +140,15 @@ static void interrupt(void *context, unsigned vector)
 	sem_post(&slot->interrupt);
 }
 
+static void spoil(struct slot *slot, uint8_t *data, size_t length)
+{
+	uint64_t at =
+		slot->flip_end ? slot->flip_end - 1 - (slot->written += length) + length : length;
+
+	if (at < length)
+		data[at] ^= 0x10;
+}
+
 static void dma_write(void *slot, uint64_t address, const void *data, size_t length)
 {
 	struct window *w;
@@ -151,6 +160,7 @@ static void dma_write(void *slot, uint64_t address, const void *data, size_t len
 	}
 	w = translate(slot, address, length, &offset);
 	memcpy(w->host + offset, data, length);
+	spoil(slot, w->host + offset, length);
 	if (w->peer)
 		peer_written(w->peer, offset, length);
 	pthread_rwlock_unlock(&w->lock);
@@ -206,6 +216,10 @@ static void plug_in(struct slot *slot, char *words)
 	for (char *word; (word = strsep(&words, ","));) {
 		if (strncmp(word, "save=", 5) == 0)
 			save = word + 5;
+		else if (strncmp(word, "read_ns=", 8) == 0)
+			slot->read_ns = strtoull(word + 8, NULL, 10);
+		else if (strncmp(word, "flip=", 5) == 0)
+			slot->flip_end = strtoull(word + 5, NULL, 10) + 1;
 		else if (strncmp(word, "threads=", 8) == 0)
 			threads = (unsigned)strtoul(word + 8, NULL, 10);
 		else if (*word && !take_trait(slot, word))

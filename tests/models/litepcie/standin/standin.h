@@ -6,6 +6,8 @@
  * and the next 0000:02:00.0, or /dev/litepcie16 on. Each has the words of board_parse(), and:
  *   save=PATH   writes its csr.csv there
  *   threads=N   run the board; 1
+ *   flip=N      one bit is wrong in byte N of all that it writes
+ *   read_ns=N   the module's register reads take this long
  *   stock       the stock driver has it
  *   no_vectors  the host grants no interrupts
  *   no_peers    a dma-buf refuses to be attached
@@ -45,6 +47,9 @@ struct window {
 struct slot {
 	struct board *board;
 	bool is_stock, has_no_vectors, has_no_peers, is_scattered, is_hasty, is_prompt, copies;
+	uint64_t flip_end; /* that byte's number + 1, or 0 */
+	uint64_t read_ns;
+	_Atomic uint64_t written;
 	_Atomic bool is_gone;
 	_Atomic uint64_t steps, clock_ns, last_ns;
 
