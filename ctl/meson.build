@@ -5,6 +5,7 @@ executable(
   'doctor/dpdk.c',
   'doctor/efa.c',
   'doctor/files.c',
+  'doctor/fpga.c',
   'doctor/host.c',
   'doctor/links.c',
   'doctor/nvidia.c',
@@ -26,6 +27,8 @@ executable(
   'table.c',
   'tenants.c',
   'top.c',
-  dependencies: [proto, jansson],
+  '../drivers/litepcie/layout.c',
+  map_sources,
+  dependencies: [config, proto, jansson],
   install: true,
 )

@@ -78,6 +78,7 @@ static int examine(const struct invocation *call, struct error *error)
 	check_verbs(&d);
 	check_mlx5(&d);
 	check_xdp(&d);
+	check_fpga(&d);
 	check_host(&d, &pci);
 	free(pci.cards);
 

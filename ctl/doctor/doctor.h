@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <limits.h>
 
 #include "common/error.h"
 
@@ -16,7 +17,8 @@ struct doctor {
 	const char *root; /* "" for this host's own files */
 	const char *socket;
 	uint64_t timeout_ns;
-	char daemon[32]; /* its folder in /proc, or "" if that cannot be seen */
+	char daemon[32];       /* its folder in /proc, or "" if that cannot be seen */
+	char config[PATH_MAX]; /* the daemon's, or "" */
 	bool has_gpu;
 
 	/* What the next findings are about. */
@@ -48,4 +50,5 @@ void check_efa(struct doctor *d);
 void check_verbs(struct doctor *d);
 void check_mlx5(struct doctor *d);
 void check_xdp(struct doctor *d);
+void check_fpga(struct doctor *d);
 void check_host(struct doctor *d, const struct pci_list *pci);

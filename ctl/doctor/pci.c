@@ -38,12 +38,21 @@ static void find_chain(const struct doctor *d, struct card *card)
 static void name_card(const struct doctor *d, struct card *card)
 {
 	autofolder struct folder interfaces = read_folder(d, PCI_FILE(card->address, "net"));
-	int used = snprintf(card->label, sizeof(card->label), "%s %s", card->is_gpu ? "GPU" : "NIC",
+	const char *other = card->is_board ? "FPGA" : "NIC";
+	int used = snprintf(card->label, sizeof(card->label), "%s %s", card->is_gpu ? "GPU" : other,
 			    card->address);
 
 	if (interfaces.count)
 		snprintf(card->label + used, sizeof(card->label) - (size_t)used, " (%.15s)",
 			 interfaces.entries[0]->d_name);
+}
+
+/* Its ids tell nothing, since other designs have them too. */
+static bool is_board(const struct doctor *d, const char *address)
+{
+	struct text path;
+
+	return strstr(basename(resolve(d, PCI_FILE(address, "driver"), &path)), "litepcie");
 }
 
 void pci_scan(struct doctor *d, struct pci_list *ret)
@@ -59,9 +68,10 @@ void pci_scan(struct doctor *d, struct pci_list *ret)
 		bool is_gpu = vendor == VENDOR_NVIDIA && class == CLASS_DISPLAY;
 		struct card *card = &ret->cards[ret->count];
 
+		card->is_board = is_board(d, address);
 		/* A virtual function has its parent's link and place. */
-		if (!(is_gpu || class == CLASS_NETWORK) || strlen(address) >= PCI_NAME_ROOM ||
-		    exists(d, PCI_FILE(address, "physfn")))
+		if (!(is_gpu || card->is_board || class == CLASS_NETWORK) ||
+		    strlen(address) >= PCI_NAME_ROOM || exists(d, PCI_FILE(address, "physfn")))
 			continue;
 		card->is_gpu = is_gpu;
 		card->is_virtio = vendor == VENDOR_VIRTIO;

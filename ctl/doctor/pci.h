@@ -1,4 +1,4 @@
-/* The host's NVIDIA GPUs and its NICs, each with the bridges above it. */
+/* The host's NVIDIA GPUs, NICs and LitePCIe boards, each with the bridges above it. */
 #pragma once
 
 #include "ctl/doctor/files.h"
@@ -11,6 +11,7 @@
 
 struct card {
 	bool is_gpu;
+	bool is_board;
 	bool is_virtio;
 	char address[PCI_NAME_ROOM];
 	char label[64]; /* such as "NIC 0000:3b:00.0 (eth0)" */

@@ -220,7 +220,7 @@ void check_peers(struct doctor *d, const struct pci_list *pci)
 			check_pair(d, card, partner, WARNING);
 		/* A GPU that has a nearer NIC need not use this one. */
 		else if (partner && nearest(d, pci, partner) != card)
-			check_pair(d, partner, card, NOTE);
+			check_pair(d, partner, card, card->is_board ? WARNING : NOTE);
 	}
 	about(d, "topology", "");
 	if (d->has_gpu && !has_pair)

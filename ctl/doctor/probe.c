@@ -94,7 +94,7 @@ void probe_cuda(const struct doctor *d, struct cuda_answer *answer)
 
 struct daemon_answer {
 	struct error error;
-	char version[64];
+	char version[64], config[512];
 	uint32_t pid, workers;
 	char handed_over[8][240];
 };
@@ -115,6 +115,7 @@ static void ask_daemon(const struct doctor *d, void *result)
 		return;
 	answer->error.code = 0;
 	snprintf(answer->version, sizeof(answer->version), "%s", reply->status->version);
+	snprintf(answer->config, sizeof(answer->config), "%s", reply->status->config);
 	answer->pid = reply->status->pid;
 	answer->workers = reply->status->workers;
 	for (size_t i = 0; i < MIN(reply->status->n_handed_over, ARRAY_SIZE(answer->handed_over));
@@ -134,6 +135,7 @@ void check_daemon(struct doctor *d)
 	about(d, "daemon", "");
 	switch (answer.error.code) {
 	case 0:
+		snprintf(d->config, sizeof(d->config), "%s", answer.config);
 		break;
 	case ENOENT:
 	case ECONNREFUSED:
