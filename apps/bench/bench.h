@@ -52,13 +52,14 @@ extern const struct benchmark rma_benchmark;
 extern const struct benchmark mpi_benchmark;
 extern const struct benchmark nic_benchmark;
 extern const struct benchmark direct_benchmark;
+extern const struct benchmark fpga_benchmark;
 
 /* The command line. settings.c describes the knobs. */
 extern struct settings {
 	bool json;
 	bool host;
 	double seconds; /* of one timed run */
-	const char *nic, *far_port, *device;
+	const char *nic, *far_port, *device, *board;
 
 	uint64_t repeats;
 	uint64_t blocks;
@@ -90,6 +91,9 @@ extern struct settings {
 	uint64_t wqe_ring;
 	uint64_t wqe_defer;
 	uint64_t wqe_remote;
+	uint64_t fpga_buffer;
+	uint64_t fpga_blocks;
+	uint64_t fpga_threads;
 } settings;
 
 /* Without CUDA this is a constant, and the compiler drops the calls that it guards. */

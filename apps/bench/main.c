@@ -15,7 +15,7 @@ static const struct benchmark *const benchmarks[] = {
 	&udp_rx_benchmark, &udp_tx_benchmark,   &echo_benchmark,    &matmul_benchmark,
 	&frames_benchmark, &daemon_benchmark,   &restart_benchmark, &fairness_benchmark,
 	&mps_benchmark,    &datatype_benchmark, &rma_benchmark,     &mpi_benchmark,
-	&nic_benchmark,    &direct_benchmark,
+	&nic_benchmark,    &direct_benchmark,   &fpga_benchmark,
 };
 
 static void print_help(void)
@@ -33,6 +33,7 @@ static void print_help(void)
 	       "  --nic FILE           nic: use the dpdk device of this configuration, and\n"
 	       "  --far-port DEVARGS   drive the far end of its cable from this port\n"
 	       "  --device NAME        direct/device: this RMA device of GPUDX_SOCKET's daemon\n"
+	       "  --board FILE         fpga/board-*: the litepcie device of this configuration\n"
 	       "  --list               print the names of the cases\n"
 	       "  --help, --version\n\nBenchmarks:\n",
 	       settings.seconds);
@@ -114,6 +115,7 @@ int main(int argc, char **argv)
 		{ "nic", required_argument, NULL, 'n' },
 		{ "far-port", required_argument, NULL, 'f' },
 		{ "device", required_argument, NULL, 'd' },
+		{ "board", required_argument, NULL, 'b' },
 		{ "list", no_argument, NULL, 'l' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'V' },
@@ -150,6 +152,9 @@ int main(int argc, char **argv)
 			break;
 		case 'd':
 			settings.device = optarg;
+			break;
+		case 'b':
+			settings.board = optarg;
 			break;
 		case 'l':
 			list = true;

@@ -14,6 +14,8 @@ bench_sources = files(
   'echo.c',
   'fairness.c',
   'flood.c',
+  'fpga.c',
+  'fpga_rivals.c',
   'frames.c',
   'frames_fed.c',
   'frames_script.c',
@@ -64,7 +66,7 @@ if nvcc.found()
   bench_sources += files('../../dataplane/rma/proxy.c', 'rma_descriptors.c')
   bench_sources += cuda_objects.process('rma_posting.cu')
   bench_sources += cuda_objects.process('datatype_device.cu', 'echo.cu', 'flow.cu', 'frames_kernels.cu')
-  bench_sources += cuda_objects.process('rma_fabric_pong.cu')
+  bench_sources += cuda_objects.process('fpga_kernels.cu', 'rma_fabric_pong.cu')
   bench_sources += [files('direct_rings.c'), cuda_objects.process('direct_launch.cu')]
   bench_deps += cudart
 endif
@@ -92,6 +94,7 @@ executable(
     '-DSCRIPT_FOLDER="@0@"'.format(bench_scripts),
     '-DMPI_FOLDER="@0@"'.format(mpi_programs),
     '-DPRELOAD_FOLDER="@0@"'.format(preload_dir),
+    '-DTESTS_FOLDER="@0@"'.format(get_option('libexecdir') / 'gpudx-tests'),
     '-DPLUGIN_FOLDER="@0@"'.format(plugin_folder),
   ],
   include_directories: project_inc,

@@ -28,6 +28,7 @@ struct settings settings = {
 	.wqe_threads = 256,
 	.wqe_lanes = 32,
 	.wqe_ring = 4096,
+	.fpga_blocks = 16,
 };
 
 static const struct knob {
@@ -77,6 +78,10 @@ static const struct knob {
 	{ "wqe_ring", &settings.wqe_ring, 128, 32768, "direct: entries in a ring, a power of two" },
 	{ "wqe_defer", &settings.wqe_defer, 0, 1, "direct: gpudx holds doorbells back" },
 	{ "wqe_remote", &settings.wqe_remote, 0, 1, "direct: fence as for rings beyond PCIe" },
+	{ "fpga_buffer", &settings.fpga_buffer, 0, MiB, "fpga: bytes in a buffer; 0: the case's" },
+	{ "fpga_blocks", &settings.fpga_blocks, 1, MAX_WARPS / 32,
+	  "fpga: blocks that check; threads, claim and ring apply too" },
+	{ "fpga_threads", &settings.fpga_threads, 0, 63, "fpga: the model's; 0: by the CPUs" },
 };
 
 static bool parse_value(const struct knob *knob, const char *text)
@@ -123,6 +128,10 @@ bool settings_parse(const char *list)
 	if (ok && (settings.threads % 32 || settings.wqe_threads % 32)) {
 		fprintf(stderr, "gpudx-bench: %s takes a multiple of 32\n",
 			settings.threads % 32 ? "threads" : "wqe_threads");
+		return false;
+	}
+	if (ok && settings.fpga_buffer % 512) {
+		fprintf(stderr, "gpudx-bench: fpga_buffer takes a multiple of 512\n");
 		return false;
 	}
 	if (ok && settings.wqe_ring & (settings.wqe_ring - 1)) {

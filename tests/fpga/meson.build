@@ -31,3 +31,10 @@ if get_option('b_sanitize') == 'none' and add_languages('cpp', required: false, 
     kwargs: test_install,
   )
 endif
+shared_module(
+  'litepcie-bare',
+  'bare.c',
+  name_prefix: '',
+  dependencies: litepcie_model,
+  kwargs: test_install,
+)
