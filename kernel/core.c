@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
 /*
  * The board as a whole: checking a map, stopping, and interrupts.
  *

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
 /*
  * One direction of a channel. Buffers come as offsets in a region, and leave as descriptors, one
  * for each piece on the bus. What the board reports as finished depends on its release:

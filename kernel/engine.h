@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only */
 /*
  * All that touches a LitePCIe board's registers: core.c for the board as a whole, and engine.c for
  * one direction of a channel. It is plain C that neither allocates nor locks, so that tests run the
@@ -80,6 +80,12 @@ struct engine {
 		__u32 requests;
 	} entries[GPUDX_LITEPCIE_DEPTH];
 };
+
+static inline int refuse(const char **why, int code, const char *text)
+{
+	*why = text;
+	return code;
+}
 
 /* These three exclude one another on a core. No engine may be running when it is configured. */
 int core_configure(struct core *core, const struct gpudx_litepcie_map *map, const char **why);

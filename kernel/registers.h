@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only */
 /* What has been the same in every LitePCIe since release 2022.08, and so comes from no map. */
 #ifndef GPUDX_LITEPCIE_REGISTERS_H
 #define GPUDX_LITEPCIE_REGISTERS_H
@@ -41,12 +41,6 @@ static inline __u32 core_read(struct core *core, __u32 offset)
 static inline void core_write(struct core *core, __u32 offset, __u32 value)
 {
 	core->ops->write(core, offset, value);
-}
-
-static inline int refuse(const char **why, int code, const char *text)
-{
-	*why = text;
-	return code;
 }
 
 /* Stops a direction whose longest descriptor has `longest` bytes. Returns as engine_stop(). */
