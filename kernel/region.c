@@ -119,9 +119,10 @@ static int pin_pages(struct region *region, unsigned long address, const char **
 
 	while (region->page_count < region->charge) {
 		struct page **pages = region->pages + region->page_count;
-		int pinned = pin_user_pages_fast(address + region->page_count * PAGE_SIZE,
-						 min(region->charge - region->page_count, PIN_BATCH),
-						 FOLL_WRITE | FOLL_LONGTERM, pages);
+		int pinned =
+			pin_user_pages_fast(address + region->page_count * PAGE_SIZE,
+					    min(region->charge - region->page_count, PIN_BATCH),
+					    FOLL_WRITE | FOLL_LONGTERM, pages);
 
 		if (pinned <= 0)
 			return refuse(why, pinned ?: -EFAULT,
@@ -200,7 +201,7 @@ static int map_pages(struct region *region, const struct gpudx_litepcie_import *
 	return 0;
 }
 
-static void release_pages(struct region *region)
+static void unmap_pages(struct region *region)
 {
 	if (region->mapped)
 		dma_unmap_sgtable(region->dev, region->mapped, DMA_BIDIRECTIONAL, 0);
@@ -288,7 +289,7 @@ void region_release(struct region *region)
 	if (region->dma_buf)
 		release_dma_buf(region);
 	if (region->pages)
-		release_pages(region);
+		unmap_pages(region);
 	forget(region);
 }
 

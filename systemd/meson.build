@@ -17,6 +17,7 @@ install_data('dpdk.conf', 'verbs.conf', 'xdp.conf', install_dir: get_option('dat
 install_data('sysctl.conf', rename: '50-gpudxd.conf', install_dir: 'lib/sysctl.d')
 install_data('sysusers.conf', rename: 'gpudxd.conf', install_dir: 'lib/sysusers.d')
 install_data('tmpfiles.conf', rename: 'gpudxd.conf', install_dir: 'lib/tmpfiles.d')
+install_data('udev.rules', rename: '70-gpudxd.rules', install_dir: 'lib/udev/rules.d')
 
 # install_data() would overwrite the administrator's file.
 meson.add_install_script(

@@ -59,6 +59,13 @@ def test_a_preload_needs_only_its_own_mpi(mpi, other):
     assert f"lib{mpi}" in depends and other not in depends
 
 
+def test_dkms_gets_all_that_the_module_is_built_from():
+    version = debs.path("gpudx-litepcie-dkms").name.split("_")[1]
+    wanted = {f"usr/src/gpudx-litepcie-{version}/{p.name}" for p in debs.ROOT.glob("kernel/*")}
+    assert wanted <= contents("gpudx-litepcie-dkms")
+    assert "usr/lib/udev/rules.d/70-gpudxd.rules" in contents("gpudxd")
+
+
 def test_a_program_builds_against_the_packages(root, tmp_path):
     (pc,) = root.glob("usr/lib/*/pkgconfig/gpudx.pc")
     env = {**os.environ, "PKG_CONFIG_LIBDIR": str(pc.parent), "PKG_CONFIG_SYSROOT_DIR": str(root)}

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "tests/models/cuda/objects.h"
@@ -193,6 +194,22 @@ int cuMemGetAllocationGranularity(size_t *size, const struct cuda_allocation *a,
 	return 0;
 }
 
+/* In a guest, a device node that hands out real dma-bufs; see tests/fpga/guest/exporter. */
+static const char *exporter(void)
+{
+	return getenv("GPUDX_MODEL_EXPORTER");
+}
+
+/* A file of the memory and one more byte, which in a memfd says whose memory it is. */
+static int create_memory(size_t size, char gpu)
+{
+	autoclose int node = exporter() ? open(exporter(), O_RDWR | O_CLOEXEC) : -1;
+	int fd = exporter() ? ioctl(node, 0, size + 1) : memfd_create("gpu", MFD_CLOEXEC);
+
+	REQUIRE(exporter() ? fd >= 0 && gpu == 0 : pwrite(fd, &gpu, 1, (off_t)size) == 1);
+	return fd;
+}
+
 int cuMemCreate(uint64_t *handle, size_t size, const struct cuda_allocation *a, uint64_t flags)
 {
 	ENTER_FALLIBLE;
@@ -203,8 +220,7 @@ int cuMemCreate(uint64_t *handle, size_t size, const struct cuda_allocation *a, 
 	REQUIRE(!in_daemon() || a->handle_types == CUDA_HANDLE_POSIX_FD);
 	if (size > MODEL_GPU_BYTES)
 		return CUDA_OUT_OF_MEMORY;
-	fd = memfd_create("gpu", MFD_CLOEXEC);
-	REQUIRE(pwrite(fd, &gpu, 1, (off_t)size) == 1);
+	fd = create_memory(size, gpu);
 	*handle = (uintptr_t)add((struct object){ HANDLE, .size = size, .fd = fd, .gpu = gpu });
 	return 0;
 }
@@ -232,10 +248,10 @@ int cuMemImportFromShareableHandle(uint64_t *handle, void *shared, int type)
 	ENTER_FALLIBLE;
 	int fd = fcntl((int)(intptr_t)shared, F_DUPFD_CLOEXEC, 0);
 	struct stat st;
-	char gpu;
+	char gpu = 0;
 
 	REQUIRE(type == CUDA_HANDLE_POSIX_FD && fstat(fd, &st) == 0 && st.st_size % GRANULE == 1);
-	REQUIRE(pread(fd, &gpu, 1, st.st_size - 1) == 1);
+	REQUIRE(exporter() || pread(fd, &gpu, 1, st.st_size - 1) == 1);
 	*handle = (uintptr_t)add(
 		(struct object){ HANDLE, .size = (size_t)st.st_size - 1, .fd = fd, .gpu = gpu });
 	return 0;

@@ -1,0 +1,10 @@
+executable(
+  'vm-boards',
+  'boards.c',
+  'bus.c',
+  'function.c',
+  dependencies: litepcie_model,
+  include_directories: project_inc,
+  kwargs: test_install,
+)
+executable('vm-module', 'cases.c', 'rig.c', dependencies: harness, kwargs: test_install)
