@@ -106,7 +106,12 @@ class Machine:
         try:
             for pair in pairs:
                 pair[0].close()
-            self.guest = Guest(qemu=qemu, append="intel_iommu=on iommu.strict=1", pass_fds=theirs)
+            self.guest = Guest(
+                qemu=qemu,
+                append="intel_iommu=on iommu.strict=1",
+                pass_fds=theirs,
+                env={"LD_PRELOAD": str(prefix / "libexec/gpudx-tests/vm-late-free.so")},
+            )
             next(iter(self.boards.values())).tell("iommu")
             for name, (folder, _) in boards.items():
                 shutil.copy(folder / "csr.csv", self.guest.share / f"{name}.csv")

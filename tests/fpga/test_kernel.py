@@ -192,12 +192,13 @@ def test_a_board_is_unplugged_in_mid_stream(machine):
 
 
 @pytest.fixture(scope="module")
-def stock(booted, litex, design):
+def stock(booted, litex, design, tmp_path_factory):
     """LitePCIe's own driver has /dev/litepcie0."""
     software, headers = litex / "litepcie/software", design("basic")
-    files = [path for path in sorted(software.glob("kernel/*")) if path.name != "liteuart.c"]
-    files += sorted(headers.glob("*.h"))
-    module = build_module(booted.version, "litepcie", files, "obj-m=litepcie.o")
+    kbuild = tmp_path_factory.mktemp("stock") / "Kbuild"
+    kbuild.write_text("obj-m := litepcie.o\nlitepcie-y := main.o\n")
+    files = [*sorted(software.glob("kernel/*.[ch]")), *sorted(headers.glob("*.h")), kbuild]
+    module = build_module(booted.version, "litepcie", files)
     shutil.copy(module, booted.guest.share)
 
     library = software / "user/liblitepcie"

@@ -48,8 +48,8 @@ class Guest:
     """A script succeeds only if the guest says so: a panic, a hang or a power-off raises.
 
     `share` is the host's path of the guest's /share, where scripts start. `qemu` and `append` add
-    to QEMU's and the kernel's arguments, and QEMU inherits `pass_fds`. It is killed after
-    `lifetime_s` whatever becomes of this process.
+    to QEMU's and the kernel's arguments, and QEMU inherits `pass_fds` and `env`. It is killed
+    after `lifetime_s` whatever becomes of this process.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Guest:
         qemu=(),
         append="",
         pass_fds=(),
+        env=None,
         accel=None,
         boot_s=BOOT_S,
         lifetime_s=900,
@@ -96,6 +97,7 @@ class Guest:
                 stdout=console,
                 stderr=console,
                 pass_fds=[far_end.fileno(), *pass_fds],
+                env={**os.environ, **(env or {})},
             )
         try:
             while not self.answer("the boot", boot_s).endswith("ready"):
