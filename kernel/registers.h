@@ -47,6 +47,6 @@ static inline void core_write(struct core *core, __u32 offset, __u32 value)
 int core_halt(struct core *core, __u32 channel, __u32 direction, __u32 longest);
 
 /* Sets a channel's loopback and synchronizer as its running directions ask. */
-void core_set_parts(struct core *core, __u32 channel);
+void core_set_parts(struct core *core, __u32 number);
 
 #endif

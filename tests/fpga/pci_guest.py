@@ -118,7 +118,12 @@ class Machine:
                 (self.guest.share / f"{name}.map").write_bytes(packed_map(folder / "csr.csv"))
             for module in modules:
                 shutil.copy(module, self.guest.share)
-            self.guest.run(f"dmesg -C; insmod {DRIVER}.ko; insmod exporter.ko")
+            self.guest.run(f"""
+                mount -t debugfs none /sys/kernel/debug
+                dmesg -C
+                insmod {DRIVER}.ko
+                insmod exporter.ko
+            """)
         except BaseException:
             self.close()
             raise

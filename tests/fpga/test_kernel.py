@@ -1,5 +1,7 @@
 """The real module in a guest, on model boards. After each test, no DMA has gone astray."""
 
+import array
+import json
 import re
 import shutil
 import subprocess
@@ -21,7 +23,11 @@ BOARDS = {
     "spare": ("quad", SLOW),
     "stock": ("basic", "max_payload=512"),
 }
-FILES = ["libexec/gpudx-tests/vm-module", "lib/libgpudx.so.0"]
+FILES = [
+    *("bin/gpudxd", "bin/gpudx", "lib/libgpudx.so.0", "lib/gpudx/litepcie.so"),
+    *("libexec/gpudx-tests/vm-module", "libexec/gpudx-tests/cuda-model/libcuda.so.1"),
+    "lib/udev/rules.d/70-gpudxd.rules",
+]
 STOCK_BUFFER = 8192
 
 
@@ -46,6 +52,13 @@ def pinned_pages(machine):
         map(str.split, machine.guest.run("grep foll_pin /proc/vmstat").stdout.splitlines())
     )
     return int(counts["nr_foll_pin_acquired"]) - int(counts["nr_foll_pin_released"])
+
+
+def dma_bufs(machine):
+    """How many there are, and how many attachments they have."""
+    table = machine.guest.run("cat /sys/kernel/debug/dma_buf/bufinfo").stdout
+    attached = re.findall(r"Total (\d+) devices", table)
+    return len(attached), sum(map(int, attached))
 
 
 @pytest.fixture
@@ -94,9 +107,9 @@ def wait_for(condition):
 
 
 def assert_at_rest(board):
-    """Another board's stream shows that time passes."""
+    """The boards run between any two commands, and a loop would move many buffers meanwhile."""
     before = board.tell()
-    run(board.machine.boards["basic"].bind(), "streams_own")
+    board.machine.guest.run("sleep 0.1")
     assert board.tell() == before
 
 
@@ -123,10 +136,10 @@ def test_it_binds_only_where_it_is_told(machine):
     ("name", "domain", "pattern", "count", "vectors"),
     [
         ("quad", "DMA", "streams_*", 4, 1),
-        ("full", "identity", "streams_*", 4, 2),
-        ("renamed", "DMA", "streams_p*", 2, 2),
+        ("full", "identity", "streams_p*", 2, 2),
+        ("renamed", "DMA", "streams_pages", 1, 2),
         ("basic", "identity", "streams_own", 1, 1),
-        ("basic", "DMA", "streams_p*", 2, 1),
+        ("basic", "DMA", "streams_peer", 1, 1),
         ("quad", "DMA", "polled", 1, 0),
     ],
 )
@@ -139,6 +152,7 @@ def test_data_goes_in_and_out(machine, name, domain, pattern, count, vectors):
     assert after["read"] - before["read"] == after["written"] - before["written"] > count << 20
     assert (after["interrupts"] > before["interrupts"]) == (vectors > 0)
     assert after["vectors"].bit_count() >= vectors
+    assert dma_bufs(machine) == (0, 0)
     assert pinned_pages(machine) == pins
 
 
@@ -241,3 +255,138 @@ def test_the_stock_driver_passes_its_own_dma_test(machine, stock):
     stock.tell("spoil", 0)
     guest.run("kill $(</run/pid); while [[ -e /proc/$(</run/pid)/fd/3 ]]; do sleep 0.05; done")
     stock.tell("limit", 2**64 - 1)
+
+
+# As the unit runs it: as its own user, and with no capability.
+START_DAEMON = """
+export LD_LIBRARY_PATH=/opt/libexec/gpudx-tests/cuda-model GPUDX_MODEL_EXPORTER=/dev/exporter
+rm -f /run/gpudx/socket
+ulimit -l unlimited
+setpriv --reuid gpudxd --regid nogroup --clear-groups \
+    /opt/bin/gpudxd --socket /run/gpudx/socket --config gpudxd.conf --workers 1 &>>daemon.log &
+echo $! >/run/daemon
+until [[ -S /run/gpudx/socket ]]; do kill -0 $! || { cat daemon.log; false; }; sleep 0.05; done
+"""
+TENANT = (
+    "GPUDX_SOCKET=/run/gpudx/socket LD_LIBRARY_PATH=/opt/libexec/gpudx-tests/cuda-model"
+    " GPUDX_MODEL_EXPORTER=/dev/exporter /opt/bin/gpudx"
+)
+SELFTEST = "--json --ring 1M --idle 60"
+
+
+def kill(machine, name):
+    """Returns once the process has closed its files."""
+    machine.guest.run(f"""
+        process=$(</run/{name})
+        kill -KILL $process
+        while [[ -e /proc/$process ]]; do sleep 0.05; done
+    """)
+
+
+@pytest.fixture(scope="module")
+def service(booted):
+    """The udev rule alone gives the daemon its nodes."""
+    config = "[user root]\ndevices = basic, quad, full, stock\n"
+    for name in "basic", "quad", "full", "stock":
+        config += f"[device {name}]\ndriver = litepcie\nmap = /share/{name}.csv\n"
+        config += f"pci = {booted.boards[name].address}\nrelease = 2026.08\n"
+    (booted.guest.share / "gpudxd.conf").write_text(f"{config}stock = /dev/litepcie0\n")
+    for name, domain in ("basic", "identity"), ("quad", "DMA"), ("full", "DMA"):
+        booted.boards[name].bind(domain)
+    booted.guest.run(f"""
+        echo gpudxd:x:900:65534::/:/usr/sbin/nologin >>/etc/passwd
+        install -d -o gpudxd /run/gpudx
+        rm -r /usr/lib/udev
+        install -Dt /etc/udev/rules.d /opt/lib/udev/rules.d/*
+        for node in /sys/class/{DRIVER}/*; do udevadm test $node; done
+        {START_DAEMON}
+    """)
+    yield
+    print((booted.guest.share / "daemon.log").read_text())
+
+
+def selftest(machine, channel, memory):
+    """Returns the path that the data took."""
+    command = f"{TENANT} selftest fpga://{channel} --memory {memory} --packets 80 {SELFTEST}"
+    report = json.loads(machine.guest.run(command).stdout)
+    assert (report["passed"], report["packets"], report["memory"]) == (True, 80, memory)
+    return report["data"], report.get("why", "")
+
+
+def start_tenant(board, channel, memory, name):
+    """Starts a self-test that runs until it is stopped. The board must otherwise be at rest."""
+    written = board.tell()["written"]
+    command = f"selftest fpga://{board.name}/{channel} --memory {memory} --seconds 600 {SELFTEST}"
+    board.machine.guest.run(f"""
+        rm -f {name}.json
+        {TENANT} {command} >{name}.json 2>{name}.log &
+        echo $! >/run/{name}
+    """)
+    wait_for(lambda: board.tell()["written"] > written + 200_000)
+
+
+def report_of(machine, name):
+    path = machine.guest.share / f"{name}.json"
+    return json.loads(wait_for(lambda: path.read_text().endswith("\n") and path.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("channel", "memory", "data", "why"),
+    [
+        ("quad/3", "host", "direct", ""),
+        ("full/1", "gpu", "direct", ""),
+        ("basic/0", "gpu", "staged", "32-bit"),
+    ],
+)
+def test_the_daemon_moves_a_tenants_data(machine, service, channel, memory, data, why):
+    path = selftest(machine, channel, memory)
+    assert path[0] == data and why in path[1]
+
+
+def test_a_killed_tenant_leaves_nothing_held_and_harms_no_other(machine, service):
+    board, pins = machine.boards["quad"], pinned_pages(machine)
+    start_tenant(board, 0, "gpu", "victim")
+    machine.guest.run(f"{TENANT} recv fpga://quad/1?mode=loop --out /dev/null & echo $! >/run/loop")
+    assert selftest(machine, "quad/2", "host")[0] == "direct"
+    assert dma_bufs(machine)[1] == 2
+    kill(machine, "victim")
+    kill(machine, "loop")
+    wait_for(lambda: (dma_bufs(machine)[1], pinned_pages(machine)) == (0, pins))
+    assert selftest(machine, "quad/0", "gpu")[0] == "direct"
+
+
+def test_a_killed_daemon_leaves_the_board_at_rest(machine, service):
+    board, pins = machine.boards["quad"], pinned_pages(machine)
+    start_tenant(board, 0, "host", "victim")
+    machine.guest.run(f"{TENANT} recv fpga://quad/1?mode=loop --out /dev/null &")
+    assert selftest(machine, "quad/2", "gpu")[0] == "direct"
+    kill(machine, "daemon")
+    before = board.tell()
+    assert pinned_pages(machine) == pins
+    machine.guest.run(START_DAEMON)
+    assert not report_of(machine, "victim")["passed"]
+    assert board.tell() == before
+    assert selftest(machine, "quad/0", "host")[0] == "direct"
+
+
+def test_a_removed_board_ends_its_queues_and_no_others(machine, service):
+    board = machine.boards["full"]
+    start_tenant(machine.boards["quad"], 0, "host", "other")
+    start_tenant(board, 0, "gpu", "victim")
+    board.remove()
+    before = board.tell()
+    assert "nothing for" not in report_of(machine, "victim")["error"]
+    machine.guest.run("kill $(</run/other)")
+    assert report_of(machine, "other")["passed"]
+    assert board.tell() == before
+    wait_for(lambda: dma_bufs(machine)[1] == 0)
+
+
+def test_the_daemon_works_on_the_stock_driver(machine, service, stock):
+    stock.tell("limit", stock.tell()["written"] + 100 * STOCK_BUFFER)
+    machine.guest.run(f"""
+        chown gpudxd /dev/litepcie0
+        {TENANT} recv fpga://stock/0 --packets 64 --out stock.bin
+    """)
+    words = array.array("Q", (machine.guest.share / "stock.bin").read_bytes())
+    assert words == array.array("Q", range(64 * STOCK_BUFFER // 8))

@@ -39,11 +39,11 @@ bool bus_drain(void)
 	return recv(qtest, answers, sizeof(answers), MSG_DONTWAIT) != 0;
 }
 
-void bus_set_memory(const struct bus_ranges *new, const int *fds, unsigned count)
+void bus_set_memory(const struct bus_ranges *sent, const int *fds, unsigned count)
 {
 	for (unsigned i = 0; i < range_count; i++)
 		munmap(mappings[i], ranges.bytes[i]);
-	ranges = *new;
+	ranges = *sent;
 	range_count = count;
 	for (unsigned i = 0; i < count; i++) {
 		mappings[i] = mmap(NULL, ranges.bytes[i], PROT_READ | PROT_WRITE, MAP_SHARED,

@@ -15,12 +15,12 @@ struct bus_ranges {
 };
 
 /* QEMU's qtest socket, through which interrupts are raised. */
-void bus_connect(int qtest);
+void bus_connect(int fd);
 /* Discards its answers. Returns false once QEMU has gone. */
 bool bus_drain(void);
 
 /* Closes the descriptors. */
-void bus_set_memory(const struct bus_ranges *ranges, const int *fds, unsigned count);
+void bus_set_memory(const struct bus_ranges *sent, const int *fds, unsigned count);
 
 /* Once the guest has set up its IOMMU, and before any DMA. */
 void bus_find_iommu(void);

@@ -205,7 +205,8 @@ long proc_number(const char *path, const char *name)
 	FILE *file = fopen(path, "re");
 	char line[256];
 
-	assert_non_null(file);
+	if (!file)
+		failf("%s: %m", path);
 	while (fgets(line, sizeof(line), file))
 		if (strncmp(line, name, strlen(name)) == 0) {
 			fclose(file);
