@@ -70,7 +70,8 @@ static pid_t start_on_model(const char *traits, char **old_socket)
 	char *old[3];
 	pid_t pid;
 
-	must(file ? 0 : -1, config);
+	if (!file)
+		fail("cannot write %s: %s", config, strerror(errno));
 	fprintf(file, "[device model]\ndriver = litepcie\npci = 0000:01:00.0\nmap = %s\n",
 		in_scratch(map, "csv"));
 	must(fclose(file), config);

@@ -14,4 +14,4 @@ struct bare_board {
 };
 
 /* A thread's function, for a struct bare_board. It returns once `stop` is set. */
-__attribute__((visibility("default"))) void *bare_board_run(void *board);
+__attribute__((visibility("default"))) void *bare_board_run(void *argument);

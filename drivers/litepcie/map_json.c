@@ -10,9 +10,9 @@ static const struct {
 	const char *key;
 	const char *address; /* NULL if a member is its value */
 } sections[ROW_KINDS] = {
-	[ROW_BLOCK] = { "csr_bases" },
+	[ROW_BLOCK] = { "csr_bases", NULL },
 	[ROW_REGISTER] = { "csr_registers", "addr" },
-	[ROW_CONSTANT] = { "constants" },
+	[ROW_CONSTANT] = { "constants", NULL },
 	[ROW_REGION] = { "memories", "base" },
 };
 

@@ -1,5 +1,4 @@
 /* A spreadsheet saves 65536 as 65,536 or 65.536 or 65 536,00 or 6.5536E+04, by cell and country. */
-#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -48,9 +47,9 @@ static enum spelling read_scientific(const char *rest, uint64_t *value)
 	size_t places = strspn(fraction, DIGITS), exponent;
 
 	rest = fraction + places;
-	if (tolower((unsigned char)*rest++) != 'e')
+	if (*rest != 'e' && *rest != 'E')
 		return NUMBER_NONE;
-	rest += *rest == '+';
+	rest += rest[1] == '+' ? 2 : 1;
 	if (!is_only(rest, DIGITS) || strlen(rest) > 3)
 		return NUMBER_NONE;
 	exponent = strtoul(rest, NULL, 10);
