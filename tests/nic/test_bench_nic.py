@@ -59,7 +59,7 @@ def test_a_configuration_names_the_port(tmp_path):
 
     config = tmp_path / "wire.conf"
     lines = ["\ufeff[device other]", "driver = socket", "[device wire]", "  Interface = tap0"]
-    lines += [f"  port={port(0, 'near')}", "  driver = dpdk", "  eal = --no-huge"]
+    lines += [f"  port={port(0, 'near')}", '  driver = "dpdk"', "  eal = --no-huge # small"]
     lines += ["  address = fd00::1/64, 10.77.0.1/24"]
     config.write_text("\r\n".join(lines))
     with veth.inside():
