@@ -23,10 +23,14 @@ __device__ __forceinline__ void store_doorbell(const gpudx_raw_geometry &g, uint
 #endif
 }
 
-/* Tells the device of `written` requests, and unlocks. `rung` is what taking the lock returned. */
-__device__ __forceinline__ void ring_locked(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
-					    uint64_t rung, uint64_t written)
+/* Tells the device of `written` requests, unless another thread is ringing. Returns whether. */
+__device__ __forceinline__ bool try_to_ring(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
+					    uint64_t written)
 {
+	uint64_t rung = gpudx_dev_or_acquire64(GPUDX_EFA_RUNG(q), 1);
+
+	if (rung % 2)
+		return false;
 	if (rung / 2 < written) {
 		/* Each writer has fenced its own entry for the device. */
 		store_doorbell(g, (uint32_t)written);
@@ -35,33 +39,26 @@ __device__ __forceinline__ void ring_locked(gpudx_raw_queue *q, const gpudx_raw_
 		rung = 2 * written;
 	}
 	gpudx_dev_store64(GPUDX_EFA_RUNG(q), rung);
+	return true;
 }
 
-/*
- * Returns, with how many, once the device has been told of `count` requests. One ring serves all
- * that are written. If a writer has promised it, only a caller that `has_promised` too will ring.
+/* Returns once the device has been told of `count` requests. One ring serves all that are written.
  */
-__device__ __forceinline__ uint64_t ring(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
-					 uint64_t count, bool has_promised = false)
+__device__ __forceinline__ void ring(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
+				     uint64_t count)
 {
-	uint64_t rung;
-
-	for (; (rung = gpudx_dev_load64(GPUDX_EFA_RUNG(q))) / 2 < count; gpudx_sys_pause()) {
-		uint64_t written;
-
+	for (uint64_t rung; (rung = gpudx_dev_load64(GPUDX_EFA_RUNG(q))) / 2 < count;) {
 		/* Those far down the line leave the words to the few whose turn is near. */
 		if (count - rung / 2 > 2 * g.max_batch) {
 			__nanosleep(longest_nap_ns);
-			continue;
+		} else if (rung % 2 == 0) {
+			uint64_t written = gpudx_dev_load_acquire64(GPUDX_EFA_WRITTEN(q));
+
+			if (written >= count && try_to_ring(q, g, written))
+				return;
 		}
-		written = gpudx_dev_load64(GPUDX_EFA_WRITTEN(q));
-		if (rung % 2 || written / 2 < count || (written % 2 && !has_promised))
-			continue;
-		rung = gpudx_dev_or_acquire64(GPUDX_EFA_RUNG(q), 1);
-		if (rung % 2 == 0)
-			ring_locked(q, g, rung, gpudx_dev_load_acquire64(GPUDX_EFA_WRITTEN(q)) / 2);
+		gpudx_sys_pause();
 	}
-	return rung / 2;
 }
 
 /* The lanes of a warp that act together. The first is their leader. */
@@ -249,7 +246,7 @@ __device__ __forceinline__ int admit(gpudx_raw_queue *q, const gpudx_raw_geometr
 					result = limit.wait(false, ns);
 				if (result == 0 && !is_crowded &&
 				    (ns == 0 ? limit.timeout_ns == 0 : ns >= longest_nap_ns))
-					ring(q, g, gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)) / 2);
+					ring(q, g, gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)));
 				ns = is_crowded ? min(4 * ns, crowded_nap_ns)
 						: min(2 * ns + 32, max(ns, longest_nap_ns));
 			}
@@ -311,35 +308,6 @@ __device__ __forceinline__ void write_entries(const gpudx_raw_geometry &g, uint6
 }
 
 /*
- * Adds a team's entries to those written, in turn. A team that must ring leaves that to the next if
- * it is under way and fits the batch, so that a crowd rings once a batch. `rung` may be stale.
- */
-__device__ __forceinline__ void publish(gpudx_raw_queue *q, const gpudx_raw_geometry &g, team t,
-					uint64_t first, uint64_t end, uint64_t rung, bool is_urgent)
-{
-	bool is_leader = t.rank() == 0;
-	bool is_last = is_leader && (end + 32 > rung + g.max_batch ||
-				     gpudx_dev_load64(GPUDX_EFA_NUMBERED(q)) == end);
-	/* Both are on their way during the fence. Earlier teams have room, so need no ring. */
-	uint64_t lock = is_last && is_urgent ? fetch_or(GPUDX_EFA_RUNG(q), 1) : 1;
-	uint64_t written = is_leader ? gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)) : 0;
-
-	/* This also covers the thread's earlier writes, which the device may read. */
-	fence_for(g);
-	__syncwarp(t.lanes);
-	if (!is_leader)
-		return;
-	for (; written / 2 != first; gpudx_sys_pause())
-		written = gpudx_dev_load_acquire64(GPUDX_EFA_WRITTEN(q));
-	is_urgent |= written % 2 && rung < first;
-	gpudx_dev_store64(GPUDX_EFA_WRITTEN(q), 2 * end + is_urgent);
-	if (lock % 2 == 0)
-		ring_locked(q, g, lock, end);
-	else if (is_last && is_urgent)
-		ring(q, g, end, true);
-}
-
-/*
  * Posts one read or write, together with any lanes that are here for the same queue. Returns 0,
  * -ETIMEDOUT with nothing posted, -EIO once a completion has failed, or the negated `*stop`.
  */
@@ -351,12 +319,13 @@ __device__ __forceinline__ int post(gpudx_raw_queue *q, const gpudx_raw_request 
 	if (count != 1 || requests->op == GPUDX_RAW_ADD)
 		return -EOPNOTSUPP;
 
+	const gpudx_raw_geometry &g = q->geometry;
 	patience limit = { timeout_ns, stop, 0 };
 	const team all = team_for(q, timeout_ns);
 	int status = 0;
 
 	for (team t = all;;) {
-		int served = admit<Version>(q, q->geometry, t, limit);
+		int served = admit<Version>(q, g, t, limit);
 		uint32_t rank = t.rank();
 		uint64_t first = 0;
 
@@ -373,18 +342,26 @@ __device__ __forceinline__ int post(gpudx_raw_queue *q, const gpudx_raw_request 
 		gpudx_efa_entry entry = {};
 
 		if (is_served)
-			entry = gpudx_efa_prepare(&q->geometry, Version, first + rank, *requests);
-
-		/* Read before the wait: after it, each load would hold up the whole line. */
-		const gpudx_raw_geometry g = q->geometry;
-
+			entry = gpudx_efa_prepare(&g, Version, first + rank, *requests);
 		/* The device takes only so many entries between two rings. */
-		uint64_t end = first + served;
-		uint64_t rung = rank ? 0 : ring(q, g, end > g.max_batch ? end - g.max_batch : 0);
-
+		if (rank == 0 && first + served > g.max_batch)
+			ring(q, g, first + served - g.max_batch);
 		__syncwarp(t.lanes);
 		write_entries<Version>(g, first, (uint32_t)served, t.lanes, rank, entry);
-		publish(q, g, t, first, end, rung, is_urgent);
+
+		uint64_t written = rank == 0 ? gpudx_dev_load64(GPUDX_EFA_WRITTEN(q)) : 0;
+
+		/* This also covers the thread's earlier writes, which the device may read. */
+		fence_for(g);
+		__syncwarp(t.lanes);
+		if (rank == 0) {
+			while (written != first &&
+			       (written = gpudx_dev_load64(GPUDX_EFA_WRITTEN(q))) != first)
+				gpudx_sys_pause();
+			gpudx_dev_store64(GPUDX_EFA_WRITTEN(q), first + served);
+			if (is_urgent && !try_to_ring(q, g, first + served))
+				ring(q, g, first + served);
+		}
 		t.lanes = __ballot_sync(t.lanes, !is_served);
 		if (is_served)
 			break;

@@ -27,7 +27,6 @@
 #define GPUDX_EFA_NUMBERED(q) (&(q)->indices[0][1])
 #define GPUDX_EFA_RETIRED(q) (&(q)->indices[0][2]) /* complete, as are all before them */
 #define GPUDX_EFA_ERROR(q) (&(q)->indices[0][3])   /* no count: tag:24 | status:8, or 0 */
-/* Doubled, and odd if a writer has promised to ring for them all. */
 #define GPUDX_EFA_WRITTEN(q) (&(q)->indices[1][0])
 /* These two are doubled, and odd while a thread is at work on them. */
 #define GPUDX_EFA_RUNG(q) (&(q)->indices[1][4])

@@ -13,11 +13,6 @@ __device__ __forceinline__ uint64_t fetch_add(uint64_t *word, uint64_t n)
 	return atomicAdd(reinterpret_cast<unsigned long long *>(word), n);
 }
 
-__device__ __forceinline__ uint64_t fetch_or(uint64_t *word, uint64_t bits)
-{
-	return atomicOr(reinterpret_cast<unsigned long long *>(word), bits);
-}
-
 __device__ __forceinline__ void fence_for(const gpudx_raw_geometry &g)
 {
 	if (g.flags & GPUDX_RAW_IS_REMOTE)
