@@ -125,8 +125,9 @@ static int open_link(struct channel *channel, uid_t user, struct error *error)
 		return r;
 
 	request.options = q->options;
+	request.is_alone = !holder->queues[!direction];
 	/* Our module does this by itself. */
-	if (is_stock(board) && holder->queues[!direction])
+	if (is_stock(board) && !request.is_alone)
 		request.options.flags |= holder->queues[!direction]->options.flags & SHARED_FLAGS;
 	r = (is_stock(board) ? stock_open : module_open)(&q->link, &request, channel, error);
 	if (r < 0) {

@@ -62,6 +62,7 @@ static int find_channels(const struct map *map, const char *dma, struct layout *
 			return error_result(error);
 		l->map.channel[l->map.channels++] = c;
 		l->buffering[i] = part_of(map, dma, i, "buffering_writer_fifo_control");
+		l->unsent[i] = part_of(map, dma, i, "buffering_reader_fifo_status");
 		l->has_monitor |= is_present(part_of(map, dma, i, "writer_monitor_overflows"));
 	}
 	if (!l->map.channels)

@@ -17,6 +17,7 @@ struct layout {
 	char identifier[IDENTIFIER_ROOM + 1];
 	/* Each channel's buffering_writer_fifo_control, or GPUDX_LITEPCIE_ABSENT. */
 	uint32_t buffering[GPUDX_LITEPCIE_CHANNELS];
+	uint32_t unsent[GPUDX_LITEPCIE_CHANNELS]; /* likewise, buffering_reader_fifo_status */
 	bool has_monitor;
 	bool is_recent; /* LiteX wrote the map long after RELEASE_WITH_TRUE_STATUS */
 };

@@ -9,6 +9,9 @@
 /* A Reader may have asked for this much beyond what it reports, or be waiting for it. */
 #define PENDING_READ_BYTES (20 * KiB)
 
+/* What a Reader has read may wait in this much FIFO, which stopping it empties. */
+#define UNSENT_BYTES (20 * KiB)
+
 struct link {
 	int fd;
 	/* GPUDX_LITEPCIE_STEP. Returns whether the board is still there. */
@@ -17,6 +20,7 @@ struct link {
 	bool interrupts;     /* `fd` signals the next buffer after GPUDX_LITEPCIE_ARM */
 	uint32_t room;       /* descriptors that the table took at the last step */
 	uint32_t fifo_bytes; /* in the board, before its Writer */
+	uint32_t unsent_at;  /* the level of the last FIFO after its Reader; may be absent */
 	uint32_t buffer_bytes, stride;
 	uint64_t data_offset; /* of the ring's data area in the region, if there is no `stage` */
 
@@ -36,6 +40,7 @@ struct link_request {
 	const struct board_keys *keys;
 	const struct layout *layout;
 	struct queue_options options;
+	bool is_alone; /* the channel's other direction has no queue */
 };
 
 /*
@@ -51,6 +56,9 @@ int stock_open(struct link *link, const struct link_request *request, struct cha
 /* Whether the Writer reports buffers early: 1, 0 or an error. No channel may be open. */
 int module_probe_writer(const struct board_keys *keys, const struct layout *layout,
 			struct error *error);
+
+/* Whether the board shows data that it has read, and the design has yet to take; or -EIO. */
+int module_holds_unsent(const struct link *link);
 
 /* Returns once DMA has stopped. */
 void link_close(struct link *link);

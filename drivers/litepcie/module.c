@@ -42,6 +42,18 @@ static bool module_step(struct link *link, struct gpudx_litepcie_step *step)
 	return is_there;
 }
 
+int module_holds_unsent(const struct link *link)
+{
+	struct error unused;
+	uint32_t level;
+
+	if (!is_present(link->unsent_at))
+		return 0;
+	if (read_registers(link, link->unsent_at, &level, 1, &unused) < 0 || level == UINT32_MAX)
+		return -EIO;
+	return (level & FIFO_DEPTH_MASK) != 0;
+}
+
 static int attach(struct link *link, const struct board_keys *keys, const struct layout *layout,
 		  struct error *error)
 {
@@ -70,8 +82,6 @@ static int import(struct link *link, struct gpudx_litepcie_import region, const 
 {
 	if (ioctl(link->fd, GPUDX_LITEPCIE_IMPORT, &region) == 0)
 		return 0;
-	if (errno == ERANGE)
-		return fail(error, ERANGE, "%s: the bitstream has 32-bit addresses", what);
 	return refusal(what, region.why, error);
 }
 
@@ -153,8 +163,12 @@ static int start(struct link *link, const struct queue_options *options, enum di
 			return 0;
 		}
 		/* Only the module knows the table's depth, and how the pages lie on the bus. */
-		if (errno != E2BIG || s.buffers / 2 < FEWEST_STAGED)
+		if (errno != E2BIG)
 			return refusal("cannot start the channel", s.why, error);
+		if (s.buffers / 2 < FEWEST_STAGED)
+			return refusal(direction == TX && !link->is_looping ? "lower max_packet"
+									    : "lower `buffer`",
+				       s.why, error);
 		link->stage_buffers /= 2;
 	}
 }
@@ -173,6 +187,9 @@ int module_open(struct link *link, const struct link_request *request, struct ch
 	if (r < 0)
 		return r;
 	link->fifo_bytes = WRITER_FIFO_BYTES + (fifo & FIFO_DEPTH_MASK);
+	link->unsent_at = options->flags & GPUDX_LITEPCIE_LOOPBACK
+				  ? GPUDX_LITEPCIE_ABSENT
+				  : request->layout->unsent[options->channel];
 	link->interrupts &=
 		is_present(map->channel[options->channel].interrupt[engine_for(direction)]);
 	link->is_looping = options->flags & GPUDX_LITEPCIE_LOOP;

@@ -25,6 +25,7 @@ struct fpga_tx {
 	uint64_t counted;  /* loop mode: underruns are counted up to this buffer */
 	/* Packets are written to `flights`, checked to be in time (loop mode), and retired. */
 	uint64_t written, checked, retired;
+	uint64_t drained; /* `written`, when the board was last known to hold none of it */
 	struct flight {
 		uint64_t position, number;
 		bool is_late;

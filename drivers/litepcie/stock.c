@@ -115,6 +115,7 @@ static int set_parts(const struct link *link, const struct link_request *request
 	const struct gpudx_litepcie_channel *c =
 		&request->layout->map.channel[request->options.channel];
 	uint32_t synchronizer = request->layout->base + c->synchronizer;
+	uint32_t mode = synchronizer + SYNCHRONIZER_MODE_AT;
 	uint8_t loopback = !!(request->options.flags & GPUDX_LITEPCIE_LOOPBACK);
 	bool pps = request->options.flags & GPUDX_LITEPCIE_PPS;
 
@@ -122,10 +123,12 @@ static int set_parts(const struct link *link, const struct link_request *request
 		return fail(error, EINVAL, "the stock driver marks no buffer as last");
 	if (is_present(c->loopback) && ioctl(link->fd, STOCK_LOOPBACK, &loopback) < 0)
 		return fail_errno(error, "cannot set the channel's loopback");
-	if (is_present(c->synchronizer) &&
-	    (!write_register(link, synchronizer, !pps) ||
-	     !write_register(link, synchronizer + SYNCHRONIZER_MODE_AT,
-			     pps ? SYNCHRONIZER_PPS : 0)))
+	if (!is_present(c->synchronizer))
+		return 0;
+	/* It stays open from the last tenant's pulse until its mode has been 0. */
+	if (!write_register(link, synchronizer, !pps) ||
+	    (request->is_alone && !write_register(link, mode, 0)) ||
+	    !write_register(link, mode, pps ? SYNCHRONIZER_PPS : 0))
 		return fail_errno(error, "cannot set the channel's synchronizer");
 	return 0;
 }

@@ -1,4 +1,8 @@
-/* From a ring to the board's Reader. A slot stays taken until the board has read all of it. */
+/*
+ * From a ring to the board's Reader. A slot stays taken until the board has read all of it. The
+ * last one stays until it has left the board's FIFOs too, so that a flush and a close wait for
+ * that.
+ */
 #include "drivers/litepcie/queue.h"
 
 #define MOST_SKIPPED 256 /* slots a poll */
@@ -90,6 +94,15 @@ static uint32_t most_packets(const struct fpga_queue *q, const struct channel *c
 	return (uint32_t)MIN(most, channel->budget);
 }
 
+static int check_drained(struct fpga_tx *tx, const struct link *link)
+{
+	int r = tx->drained < tx->written ? module_holds_unsent(link) : 0;
+
+	if (r == 0)
+		tx->drained = tx->written;
+	return MIN(r, 0);
+}
+
 /* Program mode: the board reads what it is given, and waits for more. */
 static int transmit(struct fpga_queue *q, struct channel *channel)
 {
@@ -113,13 +126,17 @@ static int transmit(struct fpga_queue *q, struct channel *channel)
 		}
 		q->batch[step.count++] = (struct gpudx_litepcie_buffer){ offset, e.size, 0 };
 	}
-	if (r < 0 || (!step.count && tx->retired == tx->written))
+	if (r < 0)
 		return r;
+	if (!step.count && tx->retired == tx->written)
+		return check_drained(tx, link);
 	if (!link->step(link, &step))
 		return -EIO;
 	for (uint32_t i = 0; i < step.taken; i++)
 		hand_over(tx, ring, q->batch[i].bytes);
 	tx->retired = step.done;
+	if (tx->retired == tx->written && !is_present(link->unsent_at))
+		tx->drained = tx->written;
 	return 0;
 }
 
@@ -137,6 +154,10 @@ static void retire_looping(struct fpga_queue *q, struct ring *ring, uint64_t don
 		       q->link.buffer_bytes);
 		whole += !flight->is_late;
 	}
+	/* The buffers that follow push the last packet out. */
+	if (tx->written && done > flight_at(tx, tx->written - 1)->number +
+					   howmany(UNSENT_BYTES, q->link.buffer_bytes))
+		tx->drained = tx->written;
 	if (tx->written && done > tx->counted) {
 		counter_add(&ring->counters.drops[DROP_UNDERRUN], done - tx->counted - whole);
 		tx->counted = done;
@@ -185,12 +206,14 @@ int fpga_tx_poll(struct channel *channel)
 
 	if (r < 0)
 		return r;
-	head = tx->retired < tx->written ? flight_at(tx, tx->retired)->position : tx->position;
+	head = tx->drained < tx->written
+		       ? flight_at(tx, MIN(tx->retired, tx->written - 1))->position
+		       : tx->position;
 	if (head != channel->ring.head) {
 		ring_tx_complete(&channel->ring, head);
 		return POLL_BUSY;
 	}
 	if (tx->position != position)
 		return POLL_BUSY;
-	return tx->retired < tx->written || q->link.is_looping ? POLL_BLOCKED : POLL_IDLE;
+	return tx->drained < tx->written || q->link.is_looping ? POLL_BLOCKED : POLL_IDLE;
 }

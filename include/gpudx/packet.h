@@ -21,7 +21,7 @@ struct gpudx_address {
 		uint32_t ip_words[4];
 		uint8_t ip[16];
 	};
-	uint32_t scope; /* interface index of a link-local IPv6 address, else 0 */
+	uint32_t scope; /* a link-local IPv6 address's interface; fpga: a buffer's number; else 0 */
 	uint32_t port;  /* host byte order */
 };
 

@@ -8,12 +8,22 @@ import re
 import subprocess
 import time
 import urllib.request
+from ctypes import byref, c_uint64, memmove
 from pathlib import Path
 
 import pytest
 from fpga.boards import ENDLESS, READER, REQUIRE_DIRECT, WRITER, Board, Tenant, counter
 from fpga.boards import start_boards as start_boards
-from service.restart.tenants import ctl, eventually
+from service.restart.tenants import (
+    PATIENCE_NS,
+    Packet,
+    check,
+    ctl,
+    eventually,
+    far_socket,
+    lib,
+    url_of,
+)
 
 BUFFER = 8192
 RING = 32  # buffers
@@ -164,6 +174,74 @@ def test_a_slow_sink_holds_the_sender_back(start_boards):
     board.allow(READER, ENDLESS)
     tx.flush()
     assert_sunk(board, sent)
+
+
+def assert_flush_waits_for_the_sink(tenant, board, channel=0):
+    """These fit the board's FIFOs, which a close would empty."""
+    board.allow(READER, 0, channel)
+    tx = tenant.tx(f"fpga://a/{channel}")
+    sent = send_counter(tx, [2048] * 3, channel)
+    eventually(lambda: tx.stats().packets == 3 and tx.report()["slots_used"] <= 1)
+    assert lib().gpudx_flush(tx.handle, c_uint64(30_000_000)) == -errno.ETIMEDOUT
+    board.allow(READER, ENDLESS, channel)
+    tx.flush()
+    tx.close()
+    assert_sunk(board, sent, channel)
+
+
+def test_a_flush_waits_for_the_boards_fifos(start_boards, design):
+    board = Board(f"map={design('quad')}/csr.csv")
+    assert_flush_waits_for_the_sink(start_boards(board).tenant, board)
+
+
+def test_a_flush_waits_until_a_loop_has_pushed_the_last_packet_out(start_boards):
+    board = Board("held", release="2026.08")
+    tx = start_boards(board).tenant.tx("fpga://a/0?mode=loop")
+    tx.send(bytes(BUFFER))
+    eventually(lambda: tx.stats().packets == 1)
+    # The first packet goes some 36 buffers ahead. The next silent ones count as underruns.
+    for number in range(30, 50):
+        board.allow(READER, number * BUFFER)
+        eventually(lambda number=number: board.stream()["sunk"] == number * BUFFER)
+        if lib().gpudx_flush(tx.handle, c_uint64(10_000_000)) == 0:
+            break
+    tx.flush()
+    assert tx.stats().underrun * BUFFER >= 17 << 10
+
+
+@pytest.mark.parametrize("words", ["", "stock"])
+def test_pps_waits_for_a_pulse_of_its_own(start_boards, design, words):
+    """The model gives no pulse, but a queue that does not wait opens the synchronizer."""
+    board = Board(f"{words},held,map={design('full')}/csr.csv")
+    tenant = start_boards(board).tenant
+    for queue in tenant.rx("fpga://a/0"), tenant.tx("fpga://a/0?pps=on"):
+        queue.close()
+    rx = tenant.rx("fpga://a/0?pps=on")
+    board.allow(WRITER, 4 * BUFFER)
+    eventually(lambda: board.stream()["written"] == 4 * BUFFER)
+    with pytest.raises(TimeoutError):
+        rx.recv(30_000_000)
+
+
+def test_a_numbered_buffer_is_forwarded_like_any_packet(start_boards):
+    tenant = start_boards(Board()).tenant
+    rx = tenant.rx("fpga://a/0?buffer=1024")
+    rx.expect(range(3), size=1024)
+    with far_socket() as far:
+        tx, got, reply = tenant.tx(url_of(far)), Packet(), Packet()
+        check(lib().gpudx_recv(rx.handle, byref(got), 1, c_uint64(PATIENCE_NS)))
+        check(lib().gpudx_reserve(tx.handle, byref(reply), 1, c_uint64(PATIENCE_NS)))
+        memmove(reply.data, got.data, got.size)
+        reply.size, reply.peer, reply.time_ns = got.size, got.peer, got.time_ns
+        check(lib().gpudx_send(tx.handle, byref(reply), 1))
+        assert (got.peer.scope, far.recv(2048)) == (3, counter(0, 3 * 1024, 1024))
+
+
+def test_a_buffer_in_more_pages_than_the_table_holds(start_boards):
+    tenant = start_boards(Board("scattered")).tenant
+    with refused(errno.E2BIG, "lower `buffer`: a buffer is in more pieces"):
+        tenant.rx("fpga://a/0?buffer=1048576", ring_bytes=2 << 20)
+    tenant.rx("fpga://a/0?buffer=524288", ring_bytes=2 << 20).expect(range(5), size=524288)
 
 
 @pytest.mark.parametrize("words", ["", "stock"])
@@ -352,7 +430,7 @@ def test_a_channel_has_one_user(start_boards):
 @pytest.mark.parametrize(
     ("words", "options", "why"),
     [
-        ("address_bits=32", "", "the bitstream has 32-bit addresses"),
+        ("address_bits=32", "", "the bitstream has 32-bit addresses, and no IOMMU"),
         ("", "?mode=loop", "in loop mode the board never waits"),
         ("stock", "", "the stock driver loops"),
     ],
@@ -486,5 +564,6 @@ def test_the_real_gateware(start_boards, gateware, design):
     for queue in assert_duplex(daemon, board, "fpga://a/1", 1, count=40):
         queue.close()
     assert "before 2023.12" not in daemon.log()
+    assert_flush_waits_for_the_sink(daemon.tenant, board)
     board.allow(WRITER, 20 * 512, 0)
     daemon.tenant.rx("fpga://a/0?mode=loop&buffer=512").expect(range(20), size=512)

@@ -52,6 +52,17 @@ def test_raw_frames(start, tmp_path):
     assert np.array_equal(np.load(tmp_path / "out.npy").ravel(), wanted)
 
 
+def test_frames_of_buffers_larger_than_any_datagram(start, tmp_path):
+    daemon, memory = start(Board("bulk"))
+    report = gpudx(
+        *(daemon, "recv", "fpga://a/0?buffer=131072", "--packets", 4, "--ring", "1M"),
+        *("--format", "raw,bits=16", "--convert", "i16", "--steps", 2, "--memory", memory),
+        *("--out", tmp_path / "out.npy"),
+    )
+    assert (report["placed"], report["missing"]) == (4, 0)
+    assert np.load(tmp_path / "out.npy").tobytes() == counter(0, 0, 4 * 131072)
+
+
 def test_frames_with_a_header(start, tmp_path):
     """Each buffer's first word serves as its header."""
     daemon, memory = start(Board())

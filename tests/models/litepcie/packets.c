@@ -152,8 +152,7 @@ static void waste_source(struct engine *writer)
 	channel->board->streams[channel->number][BOARD_WRITER].bytes = writer->position;
 }
 
-/* The words that have left the Reader's own FIFO in the gateware, though not this one. */
-static uint32_t words_downstream(const struct channel *channel)
+uint32_t words_downstream(const struct channel *channel)
 {
 	uint32_t level = channel->fifo_in - channel->fifo_out, room = 0;
 

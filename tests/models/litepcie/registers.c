@@ -1,4 +1,4 @@
-/* The C model's BAR0 and interrupts. The monitors and the buffering's levels always read 0. */
+/* The C model's BAR0 and interrupts. The monitors and the Writer's buffering level read 0. */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +18,7 @@ enum role {
 	PUSH,
 	STATUS,
 	LEVEL,
+	UNSENT,
 	ENABLE,
 	MODE,
 	TABLE_RESET,
@@ -176,6 +177,10 @@ static uint32_t read32(struct board *board, uint32_t offset)
 	} else if (meaning->role == LEVEL) {
 		take_quiet_turn(channel);
 		value = engine->pushed - engine->freed;
+		end_turn(channel);
+	} else if (meaning->role == UNSENT) {
+		take_quiet_turn(channel);
+		value = reaches_user(channel) ? words_downstream(channel) * WORD_BYTES : 0;
 		end_turn(channel);
 	} else if (meaning->role == ENABLE && !(board->options.quirks & BOARD_NO_IDLE_BIT)) {
 		value |= engine->is_finishing ? 0 : 2;
@@ -373,6 +378,7 @@ static struct channel *new_channel(struct board *board, unsigned number)
 	define_part(channel, "synchronizer_enable", SYNCHRONIZER, 3);
 	channel->buffering =
 		define_part(channel, "buffering_reader_fifo_control", PLAIN, UINT32_MAX);
+	define_part(channel, "buffering_reader_fifo_status", UNSENT, 0);
 	channel->status = define_part(channel, "status_control", STATUS_CONTROL, 0x31);
 	return channel;
 }

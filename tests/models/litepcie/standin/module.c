@@ -164,7 +164,8 @@ static int do_import(struct file *file, struct gpudx_litepcie_import *region)
 	if (region->source == GPUDX_LITEPCIE_DMA_BUF && slot->has_no_peers)
 		return say(region->why, -EOPNOTSUPP, "the exporter refuses this device as a peer");
 	if (region->source != GPUDX_LITEPCIE_OWN && slot->core->map.address_bits == 32)
-		return say(region->why, -ERANGE, "the region is beyond the board's addresses");
+		return say(region->why, -ERANGE,
+			   "the bitstream has 32-bit addresses, and no IOMMU");
 
 	if (region->source == GPUDX_LITEPCIE_DMA_BUF)
 		peer = peer_open(slot, region->fd, region->bytes, &host);
