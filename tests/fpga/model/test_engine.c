@@ -33,6 +33,7 @@ static uint32_t release;
 static struct rig *rig;
 static struct core core;
 static uint64_t clock_ns;
+static bool skips_a_pause;
 
 static uint32_t read_register(struct core *unused __attribute__((unused)), __u32 offset)
 {
@@ -46,8 +47,9 @@ static void write_register(struct core *unused __attribute__((unused)), __u32 of
 
 static void let_run(struct core *unused __attribute__((unused)), __u32 microseconds)
 {
-	while (microseconds-- && board_run(rig->board))
+	while (!skips_a_pause && microseconds-- && board_run(rig->board))
 		;
+	skips_a_pause = false;
 }
 
 static __u64 now_ns(struct core *unused __attribute__((unused)))
@@ -244,6 +246,29 @@ TEST(program_mode_is_lossless_through_the_wrap_and_a_stop_in_mid_stream)
 	}
 }
 
+/* As if its sink had stalled for all of the time that it is given, and then went on. */
+TEST(a_reader_stops_with_all_its_reads_pending)
+{
+	static struct flow flow;
+
+	begin("");
+	for (unsigned runs = 0; runs < 4; runs++) {
+		struct gpudx_litepcie_buffer buffer = { .bytes = 32768 };
+		struct engine_segment region = { .bus = rig->bus, .bytes = buffer.bytes };
+		struct gpudx_litepcie_start how = { .direction = GPUDX_LITEPCIE_READER,
+						    .buffer_bytes = buffer.bytes };
+		const char *why = "";
+
+		assert_int_equal(engine_start(&flow.engine, &core, &region, 1, &how, &why), 0);
+		step(&flow, &buffer);
+		for (unsigned i = 0; i < runs; i++)
+			board_run(rig->board);
+		skips_a_pause = true;
+		stop(&flow);
+		assert_silence();
+	}
+}
+
 TEST(loopback_returns_every_byte)
 {
 	static struct flow flows[2];
@@ -368,6 +393,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(
 			program_mode_is_lossless_through_the_wrap_and_a_stop_in_mid_stream, end),
+		cmocka_unit_test_teardown(a_reader_stops_with_all_its_reads_pending, end),
 		cmocka_unit_test_teardown(loopback_returns_every_byte, end),
 		cmocka_unit_test_teardown(
 			a_looping_writer_is_counted_exactly_through_the_wrap_and_overruns, end),
