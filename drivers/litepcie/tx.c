@@ -1,7 +1,6 @@
 /*
  * From a ring to the board's Reader. A slot stays taken until the board has read all of it. The
- * last one stays until it has left the board's FIFOs too, so that a flush and a close wait for
- * that.
+ * last stays until it has left the board's FIFOs too, so that a flush and a close wait for that.
  */
 #include "drivers/litepcie/queue.h"
 

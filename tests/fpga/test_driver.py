@@ -211,11 +211,13 @@ def test_a_flush_waits_until_a_loop_has_pushed_the_last_packet_out(start_boards)
 
 @pytest.mark.parametrize("words", ["", "stock"])
 def test_pps_waits_for_a_pulse_of_its_own(start_boards, design, words):
-    """The model gives no pulse, but a queue that does not wait opens the synchronizer."""
-    board = Board(f"{words},held,map={design('full')}/csr.csv")
+    board = Board(f"{words},held,pulse,map={design('full')}/csr.csv")
     tenant = start_boards(board).tenant
-    for queue in tenant.rx("fpga://a/0"), tenant.tx("fpga://a/0?pps=on"):
-        queue.close()
+    rx = tenant.rx("fpga://a/0?pps=on")
+    board.allow(WRITER, 4 * BUFFER)
+    rx.expect(range(2))
+    rx.close()
+    board.allow(WRITER, 0)
     rx = tenant.rx("fpga://a/0?pps=on")
     board.allow(WRITER, 4 * BUFFER)
     eventually(lambda: board.stream()["written"] == 4 * BUFFER)

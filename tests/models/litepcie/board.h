@@ -81,7 +81,8 @@ struct board_options {
 	unsigned max_request;  /* max_request=512 */
 	uint64_t rate;         /* rate=N: each source and sink moves at most N bytes a second */
 	uint64_t last_every;   /* last_every=N: the sources mark every Nth byte as `last` */
-	bool is_held;          /* held: sources and sinks wait for board_allow() */
+	bool has_pulse; /* pulse: C model only; a channel gets one PPS, when it first waits */
+	bool is_held;   /* held: sources and sinks wait for board_allow() */
 
 	/* bulk: the model moves whole descriptors where it can, on many threads at once. */
 	bool is_bulk;

@@ -72,7 +72,7 @@ struct channel {
 	/* Registers of the optional blocks; NULL if the design has none. */
 	alignas(64) _Atomic uint32_t *loopback;
 	_Atomic uint32_t *synchronizer, *buffering, *status;
-	bool is_synchronised;
+	bool is_synchronised, has_had_pulse;
 
 	struct engine engines[2];
 

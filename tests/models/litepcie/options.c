@@ -25,6 +25,8 @@ static void set_flag(struct board_options *options, const char *word)
 		options->quirks |= BOARD_SHORT_STATUS;
 	else if (strcmp(word, "held") == 0)
 		options->is_held = true;
+	else if (strcmp(word, "pulse") == 0)
+		options->has_pulse = true;
 	else if (strcmp(word, "bulk") == 0)
 		options->is_bulk = true;
 	else if (strcmp(word, "stamps") == 0)

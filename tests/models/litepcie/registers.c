@@ -195,6 +195,15 @@ static uint32_t read32(struct board *board, uint32_t offset)
 	return value;
 }
 
+static void synchronise(struct channel *channel)
+{
+	bool bypasses = channel->synchronizer[0], waits = channel->synchronizer[1];
+	bool pulses = waits && channel->board->options.has_pulse && !channel->has_had_pulse;
+
+	channel->has_had_pulse |= pulses;
+	channel->is_synchronised = bypasses || pulses || (channel->is_synchronised && waits);
+}
+
 static void control(struct engine *engine, enum role role, uint32_t value)
 {
 	struct channel *channel = engine->channel;
@@ -207,10 +216,8 @@ static void control(struct engine *engine, enum role role, uint32_t value)
 		table_reset(engine);
 	else if (role == STATUS_CONTROL)
 		report_status(channel, 3);
-	/* Bypass, then mode. No PPS ever comes. */
 	else if (role == SYNCHRONIZER)
-		channel->is_synchronised = channel->synchronizer[0] ||
-					   (channel->is_synchronised && channel->synchronizer[1]);
+		synchronise(channel);
 }
 
 static void write32(struct board *board, uint32_t offset, uint32_t value)
