@@ -115,6 +115,12 @@ def test_a_stalled_source_gives_every_whole_buffer_and_no_more(start_boards, rel
         rx.expect([number])
 
 
+def test_an_early_writer_is_found_out_though_the_model_gets_no_time(start_boards):
+    daemon = start_boards(Board("early_writer,held,threads=0"))
+    daemon.tenant.rx("fpga://a/0")
+    assert "before 2023.12" in daemon.log()
+
+
 @pytest.mark.parametrize("words", ["scattered", "scattered,address_bits=32,early_writer"])
 def test_pages_that_lie_apart_on_the_bus(start_boards, words):
     board = Board(words)

@@ -109,6 +109,8 @@ void table_retire(struct engine *engine, const struct descriptor *descriptor);
 
 /* packets.c */
 void engine_enable(struct engine *engine, bool is_enabled);
+/* Makes the report that an early Writer owes before it has any data. */
+void writer_report_early(struct engine *writer);
 void writer_finish(struct engine *writer);
 /* The words that have left the Reader's own FIFO in the gateware, though not this one. */
 uint32_t words_downstream(const struct channel *channel);

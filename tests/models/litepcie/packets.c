@@ -117,6 +117,14 @@ static bool can_write(struct engine *writer, struct transfer *ret)
 	return words_to_write(writer) >= words_in(ret->length);
 }
 
+void writer_report_early(struct engine *writer)
+{
+	struct transfer unused;
+
+	if (writer->is_enabled)
+		can_write(writer, &unused);
+}
+
 static bool write_packet(struct engine *writer)
 {
 	struct board *board = writer->channel->board;

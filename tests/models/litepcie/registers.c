@@ -173,6 +173,13 @@ static uint32_t read32(struct board *board, uint32_t offset)
 	struct engine *engine = &channel->engines[meaning->direction];
 
 	if (meaning->role == STATUS) {
+		/* That takes hardware a few cycles, so it must not wait for the board's threads. */
+		if (board->options.quirks & BOARD_EARLY_WRITER && !board->options.is_bulk &&
+		    engine->direction == BOARD_WRITER) {
+			turn_take(&channel->turn);
+			writer_report_early(engine);
+			end_turn(channel);
+		}
 		value = engine->status;
 	} else if (meaning->role == LEVEL) {
 		take_quiet_turn(channel);
