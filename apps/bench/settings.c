@@ -28,7 +28,7 @@ struct settings settings = {
 	.wqe_threads = 256,
 	.wqe_lanes = 32,
 	.wqe_ring = 4096,
-	.fpga_blocks = 16,
+	.fpga_blocks = 32,
 };
 
 static const struct knob {

@@ -5,12 +5,13 @@
 #include "apps/bench/fpga_bare.h"
 #include "common/util.h"
 #include "tests/models/litepcie/board.h"
+#include "tests/models/litepcie/store.h"
 
 #define NO_INTERRUPT_NO_LAST (3U << 24)
 
 static void dma_write(void *context, uint64_t address, const void *data, size_t length)
 {
-	memcpy(((struct bare_board *)context)->memory + address, data, length);
+	store_as_device(((struct bare_board *)context)->memory + address, data, length);
 }
 
 static void dma_read(void *context, uint64_t address, void *data, size_t length)

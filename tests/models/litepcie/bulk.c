@@ -1,7 +1,7 @@
 /* Whole descriptors, copied by several threads at once and retired in order. */
 #include "tests/models/litepcie/model.h"
 
-#define BATCH_DESCRIPTORS 16
+#define BATCH_DESCRIPTORS 24
 #define BATCH_BYTES (256 << 10)
 #define CHUNK_BYTES 8192
 

@@ -84,8 +84,13 @@ static inline void turn_init(struct turn *turn)
 
 static inline void turn_take(struct turn *turn)
 {
+	unsigned tries = 4000; /* a turn is short, and waking from a sleep would bound the rate */
+
 	turn->waiters++;
-	pthread_mutex_lock(&turn->mutex);
+	while (tries && pthread_mutex_trylock(&turn->mutex) != 0)
+		tries--;
+	if (!tries)
+		pthread_mutex_lock(&turn->mutex);
 	turn->waiters--;
 }
 

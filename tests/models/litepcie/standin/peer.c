@@ -19,7 +19,7 @@ struct peer {
 	struct memory gpu;
 	struct engine engine;
 	bool is_prompt;
-	pthread_mutex_t lock;
+	pthread_mutex_t lock, landing;
 	size_t count, room;
 	struct range {
 		uint64_t offset, bytes;
@@ -42,17 +42,41 @@ static void finish(struct peer *p)
 		standin_abort("%s", p->engine.error.message);
 }
 
+static int by_offset(const void *a, const void *b)
+{
+	uint64_t first = ((const struct range *)a)->offset,
+		 second = ((const struct range *)b)->offset;
+
+	return (first > second) - (first < second);
+}
+
+/* The board's threads write in any order, and go on meanwhile. Each copy costs microseconds. */
 static void land(struct peer *p)
 {
+	struct range *held;
+	size_t count;
+
+	pthread_mutex_lock(&p->landing);
 	pthread_mutex_lock(&p->lock);
-	if (p->count) {
-		engine_begin(&p->engine);
-		for (size_t i = 0; i < p->count; i++)
-			engine_write(&p->engine, p->held[i].offset, (uint32_t)p->held[i].bytes);
-		finish(p);
-		p->count = 0;
-	}
+	held = p->held;
+	count = p->count;
+	p->held = NULL;
+	p->count = p->room = 0;
 	pthread_mutex_unlock(&p->lock);
+	if (count) {
+		qsort(held, count, sizeof(*held), by_offset);
+		engine_begin(&p->engine);
+		for (size_t i = 0; i < count;) {
+			uint64_t start = held[i].offset, end = start;
+
+			for (; i < count && held[i].offset <= end; i++)
+				end = MAX(end, held[i].offset + held[i].bytes);
+			engine_write(&p->engine, start, (uint32_t)(end - start));
+		}
+		finish(p);
+	}
+	pthread_mutex_unlock(&p->landing);
+	free(held);
 }
 
 static int flush(int target, int scope)
@@ -102,6 +126,7 @@ struct peer *peer_open(const struct slot *slot, int dma_buf, uint64_t bytes, voi
 		standin_abort("that is not the dma-buf that CUDA gave");
 	p->gpu = exported.gpu;
 	pthread_mutex_init(&p->lock, NULL);
+	pthread_mutex_init(&p->landing, NULL);
 	if (engine_open(&p->engine, &p->gpu, &error) < 0)
 		standin_abort("%s", error.message);
 	if (is_on_model() && !slot->copies) {

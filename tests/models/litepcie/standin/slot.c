@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "tests/models/litepcie/standin/standin.h"
+#include "tests/models/litepcie/store.h"
 
 #define PAGE UINT64_C(4096)
 #define LOW_BASE GiB
@@ -159,7 +160,7 @@ static void dma_write(void *slot, uint64_t address, const void *data, size_t len
 		return;
 	}
 	w = translate(slot, address, length, &offset);
-	memcpy(w->host + offset, data, length);
+	store_as_device(w->host + offset, data, length);
 	spoil(slot, w->host + offset, length);
 	if (w->peer)
 		peer_written(w->peer, offset, length);
