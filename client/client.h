@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
+#include <gpudx/detail/ring.h>
 #include <gpudx/gpudx.h>
-#include <gpudx/ring.h>
 
 #include "client/gpu.h"
 #include "common/list.h"
@@ -82,12 +82,15 @@ int tenant_call(struct gpudx_tenant *tenant, Gpudx__V1__Request *request,
 /* Sends a request that names an id and cannot usefully fail. It leaves last_error() alone. */
 void tenant_give_back(struct gpudx_tenant *tenant, Gpudx__V1__Request__KindCase kind, uint64_t id);
 
-/* Copies a caller's options. A shorter struct is from an older header; a longer may ask nothing
- * new. */
+/* The `size` that a caller's struct starts with, if it is plausible. */
+int given_size(const void *sized, const char *name);
+
+/* Copies options. A shorter struct is an older header's; a longer may ask nothing new. */
 int read_sized(void *to, size_t known, const void *given, const char *name);
 
 /* Fills as much of the caller's struct as it has, with zeros past what we know. */
 int write_sized(void *to, const void *from, size_t known, const char *name);
+void fill_sized(void *to, size_t size, const void *from, size_t known);
 
 /* Claims up to `max` slots for CPU code, on any queue, without waiting. */
 struct gpudx_span queue_claim(struct gpudx_queue *q, unsigned max);

@@ -1,4 +1,4 @@
-/* Receiving and sending from CPU code: the steps of <gpudx/ring.h>, and sleeping between them. */
+/* Receiving and sending from CPU code: the ring's steps, and sleeping between them. */
 #include <poll.h>
 
 #include "client/client.h"

@@ -24,6 +24,16 @@ const char *gpudx_last_error(void)
 	return error->message[0] ? error->message : gpudx_strerror(-error->code);
 }
 
+int gpudx_set_error(int status, const char *message)
+{
+	/* The message may be the last error itself. */
+	struct error error;
+
+	error_set(&error, -status, "%s", message);
+	*last_error() = error;
+	return status;
+}
+
 const char *gpudx_strerror(int status)
 {
 	switch (status) {

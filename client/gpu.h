@@ -1,8 +1,8 @@
 /* Making the daemon's memory visible to this process's kernels. */
 #pragma once
 
+#include <gpudx/detail/ring.h>
 #include <gpudx/gpudx.h>
-#include <gpudx/ring.h>
 
 #include "common/cuda.h"
 

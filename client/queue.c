@@ -343,15 +343,13 @@ int gpudx_rma_open_for(uint32_t kernels, struct gpudx_tenant *tenant, const char
 
 	if (r < 0)
 		return r;
-	if (o.reserved)
-		return fail(last_error(), EINVAL, "gpudx_rma_options.reserved must be 0");
 	if (rma_check_version(kernels & 0xffff) < 0)
 		return -EPROTONOSUPPORT;
 	kind.ring_version = kernels & 0xffff;
 	kind.without_nics = kernels >> 16;
 	kind.direction = GPUDX__V1__DIRECTION__RMA;
 	kind.channels = o.channels;
-	kind.peer_timeout_ms = o.peer_timeout_ms;
+	kind.peer_timeout_ns = o.peer_timeout_ns;
 	return open_queue(tenant, &kind, url,
 			  &(struct gpudx_queue_options){
 				  .memory = o.memory, .flags = o.flags, .slots = o.slots },
@@ -481,7 +479,7 @@ static int count_remote(struct gpudx_queue *q, struct gpudx_queue_stats *ret)
 		.dropped_unreachable = drops_for(reply->queue, "unreachable") +
 				       drops_for(reply->queue, "link_down"),
 		.dropped_refused = drops_for(reply->queue, "refused"),
-		.dropped_fragments = drops_for(reply->queue, "fragment"),
+		.dropped_fragments = drops_for(reply->queue, "fragments"),
 		.dropped_too_far = drops_for(reply->queue, "too_far"),
 		.dropped_underrun = drops_for(reply->queue, "underrun"),
 	};
@@ -502,9 +500,20 @@ int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats
 	return r < 0 ? r : write_sized(stats, &known, sizeof(known), "gpudx_queue_stats");
 }
 
-int gpudx_queue_flows(struct gpudx_queue *q, struct gpudx_flow *flows, unsigned max)
+int gpudx_queue_get_flows(struct gpudx_queue *q, struct gpudx_flow *flows, unsigned max)
 {
-	return q->file ? file_flows(q->file, flows, max) : 0;
+	autofree struct gpudx_flow *known = calloc(GPUDX_MAX_FLOWS, sizeof(*known));
+	int size = max ? given_size(flows, "gpudx_flow") : 0, count;
+
+	if (size < 0)
+		return size;
+	if (!known)
+		return fail(last_error(), ENOMEM, "out of memory");
+	count = q->file ? file_flows(q->file, known, GPUDX_MAX_FLOWS) : 0;
+	for (size_t i = 0; i < MIN((unsigned)count, max); i++)
+		fill_sized((char *)flows + i * (size_t)size, (size_t)size, &known[i],
+			   sizeof(*known));
+	return count;
 }
 
 int queue_check_packets(const struct gpudx_queue *q)
@@ -523,8 +532,8 @@ int queue_check_for_kernels(const struct gpudx_queue *q)
 	return 0;
 }
 
-int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,
-			   struct gpudx_descriptor *ret)
+int gpudx_queue_get_descriptor(const struct gpudx_queue *q, uint32_t version,
+			       struct gpudx_descriptor *ret)
 {
 	if (queue_check_packets(q) < 0)
 		return -EINVAL;

@@ -5,7 +5,7 @@
 
 #define MAX_STRUCT 4096
 
-static int size_of(const void *sized, const char *name)
+int given_size(const void *sized, const char *name)
 {
 	size_t size = *(const size_t *)sized;
 
@@ -16,7 +16,7 @@ static int size_of(const void *sized, const char *name)
 
 int read_sized(void *to, size_t known, const void *given, const char *name)
 {
-	int size = given ? size_of(given, name) : 0;
+	int size = given ? given_size(given, name) : 0;
 
 	memset(to, 0, known);
 	if (size <= 0)
@@ -29,14 +29,19 @@ int read_sized(void *to, size_t known, const void *given, const char *name)
 	return 0;
 }
 
+void fill_sized(void *to, size_t size, const void *from, size_t known)
+{
+	memset(to, 0, size);
+	memcpy(to, from, MIN(size, known));
+	*(size_t *)to = size;
+}
+
 int write_sized(void *to, const void *from, size_t known, const char *name)
 {
-	int size = size_of(to, name);
+	int size = given_size(to, name);
 
 	if (size < 0)
 		return size;
-	memset(to, 0, (size_t)size);
-	memcpy(to, from, MIN((size_t)size, known));
-	*(size_t *)to = (size_t)size;
+	fill_sized(to, (size_t)size, from, known);
 	return 0;
 }

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <time.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/packet.h>
-#include <gpudx/sync.h>
 
 #include "ctl/command.h"
 #include "ctl/fetch.h"

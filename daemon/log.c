@@ -9,8 +9,8 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/packet.h>
-#include <gpudx/sync.h>
 
 #include "common/text.h"
 

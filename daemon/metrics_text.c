@@ -264,9 +264,9 @@ static void write_port_series(const struct daemon *daemon, const struct device_s
 		if (ports[i].has_no_port)
 			continue;
 		if (is_first)
-			heading(out, "port_", name, type, help);
+			heading(out, "device_", name, type, help);
 		is_first = false;
-		fprintf(out, "gpudx_port_%s{device=\"%s\"} %" PRIu64 "\n", name,
+		fprintf(out, "gpudx_device_%s{device=\"%s\"} %" PRIu64 "\n", name,
 			daemon->devices[i].device.name,
 			*(const uint64_t *)((const char *)&ports[i] + member));
 	}
@@ -279,13 +279,13 @@ static void write_ports(const struct daemon *daemon, FILE *out)
 	for (unsigned i = 0; i < daemon->device_count; i++)
 		ports[i] = device_status(&daemon->devices[i].device);
 	write_port_series(daemon, ports, out, "link_up", "gauge",
-			  "1 while a port runs and has a link.",
+			  "1 while the NIC runs and has a link.",
 			  offsetof(struct device_status, link_up));
-	write_port_series(daemon, ports, out, "missed_frames_total", "counter",
-			  "Frames that the NIC had no room for.",
+	write_port_series(daemon, ports, out, "missed_packets_total", "counter",
+			  "Packets that the NIC had no room for.",
 			  offsetof(struct device_status, nic_drops));
-	write_port_series(daemon, ports, out, "shed_frames_total", "counter",
-			  "Frames for the kernel, past the rate at which it gets them.",
+	write_port_series(daemon, ports, out, "shed_packets_total", "counter",
+			  "Packets for the kernel, past the rate at which it gets them.",
 			  offsetof(struct device_status, kernel_drops));
 }
 

@@ -11,9 +11,9 @@
 
 static void welcome(struct tenant *t)
 {
-	Gpudx__V1__Id body = GPUDX__V1__ID__INIT;
+	Gpudx__V1__Welcome body = GPUDX__V1__WELCOME__INIT;
 
-	body.id = t->id;
+	body.tenant = t->id;
 	tenant_reply(t, &REPLY(WELCOME, welcome, &body), NULL);
 }
 
@@ -130,7 +130,7 @@ static void reply_with_channels(struct tenant *t, const struct queue *q,
 	layout.channel_bytes = proxy_channel_bytes(p->slot_bits, p->has_payloads);
 	layout.state = rma->state_offset;
 	layout.gpu_state_bytes = rma->gpu_state_bytes;
-	layout.peer_timeout_ms = (uint32_t)(rma->core.peer_timeout_ns / GPUDX_MS);
+	layout.peer_timeout_ns = rma->core.peer_timeout_ns;
 	body.rma = &layout;
 	tenant_reply(t, &REPLY(OPENED_QUEUE, opened_queue, &body),
 		     &(struct wire_fds){ { q->memfd, bell, rma->gpu_state_fd },

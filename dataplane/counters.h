@@ -73,7 +73,7 @@ static inline const char *drop_name(enum direction direction, enum drop_cause ca
 		[DROP_BAD_LENGTH] = { "bad_length", "bad_length" },
 		[DROP_BAD_CHECKSUM][RX] = "bad_checksum",
 		[DROP_IP_OPTIONS][RX] = "ip_options",
-		[DROP_FRAGMENT][RX] = "fragment",
+		[DROP_FRAGMENT][RX] = "fragments",
 		[DROP_STRAY][RX] = "stray",
 		[DROP_LINK_DOWN][TX] = "link_down",
 		[DROP_TOO_FAR][TX] = "too_far",

@@ -1,5 +1,5 @@
 /*
- * The daemon's side of a ring; <gpudx/ring.h> has the layout and the tenant's side.
+ * The daemon's side of a ring; <gpudx/detail/ring.h> has the layout and the tenant's side.
  *
  * The tenant can rewrite all of the shared memory at any moment. So the geometry and the indices
  * here are private, and each shared value is loaded once, checked, and used from the copy.
@@ -8,7 +8,7 @@
 
 #include <time.h>
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "common/error.h"
 #include "dataplane/counters.h"

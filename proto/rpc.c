@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/packet.h>
-#include <gpudx/sync.h>
 
 /* Long enough for a daemon to start CUDA on a host with many GPUs. */
 #define TIMEOUT_S 30

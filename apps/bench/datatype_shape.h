@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #define MAX_PARTS 26
 #define MAX_LOOPS 4

@@ -1,7 +1,7 @@
 /* What the direct benchmark's cases share with its kernels. */
 #pragma once
 
-#include <gpudx/raw_layout.h>
+#include <gpudx/detail/raw_layout.h>
 #include <gpudx/rma.h>
 
 #include "gpu.h"

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "direct.h"
 #include "process.h"

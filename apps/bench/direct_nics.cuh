@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include <gpudx/efa.cuh>
-#include <gpudx/mlx5.cuh>
+#include <gpudx/detail/efa.cuh>
+#include <gpudx/detail/mlx5.cuh>
 
 #include "direct.h"
 

@@ -1,6 +1,6 @@
 /* The direct cases that have no NIC: rings, records and doorbells are words of GPU memory. */
-#include <gpudx/efa.h>
-#include <gpudx/rma_layout.h>
+#include <gpudx/detail/efa.h>
+#include <gpudx/detail/rma_layout.h>
 
 #include "direct.h"
 #include "launch.h"

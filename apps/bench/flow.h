@@ -1,7 +1,7 @@
 /* A numbered flow of packets, as its two ends share it. Either end may be a kernel. */
 #pragma once
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #define MAX_FLOWS 16
 #define MAX_WARPS 1024

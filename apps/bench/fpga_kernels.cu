@@ -54,7 +54,7 @@ __global__ __launch_bounds__(1024) void read_counter(gpudx_descriptor rx, uint32
 	while ((count = gpudx::recv<Scope>(rx, mine, timeout_ns, claim)) > 0) {
 		for (int i = 0; i < count; i++) {
 			gpudx_packet buffer = gpudx::share<Scope>(rx, mine, i);
-			uint32_t number = buffer.peer.scope;
+			uint32_t number = buffer.fpga.number;
 
 			if (buffer.size != size ||
 			    differs(buffer.data, uint64_t{ number } * (size / 8), size / 16,

@@ -10,8 +10,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/frames.h>
-#include <gpudx/sync.h>
 
 #define VDIF_HEADER 32
 #define VDIF_START 1000        /* seconds into 2025 */

@@ -60,7 +60,7 @@ struct gpudx_descriptor gpu_descriptor(const struct gpudx_queue *q)
 {
 	struct gpudx_descriptor descriptor;
 
-	must_gpudx(gpudx_queue_descriptor(q, GPUDX_DESCRIPTOR_VERSION, &descriptor),
+	must_gpudx(gpudx_queue_get_descriptor(q, GPUDX_DESCRIPTOR_VERSION, &descriptor),
 		   "getting a descriptor");
 	return descriptor;
 }

@@ -61,7 +61,7 @@ pid_t server_start(const char *host, uint16_t *port)
 {
 	char url[64], blocks[32];
 	const char *argv[8] = { "gpudx-matmul", "serve", url,
-				ON_GPU ? "--device=gpu" : "--device=cpu" };
+				ON_GPU ? "--memory=gpu" : "--memory=host" };
 	size_t argc = 4;
 	pid_t server;
 

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include <gpudx/rma_ring.h>
+#include <gpudx/detail/rma_ring.h>
 
 #include "dataplane/rma/proxy.h"
 #include "launch.h"

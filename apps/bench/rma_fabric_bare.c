@@ -28,7 +28,7 @@ void bare_fabric_measure(struct series *bandwidth, struct series *latency)
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "rma_fabric_pong.h"
 #include "threads.h"

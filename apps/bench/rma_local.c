@@ -1,7 +1,7 @@
 /* rma/round-trip and rma/local: the costs within one host, through a real daemon. */
 #include <string.h>
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "process.h"
 #include "report.h"

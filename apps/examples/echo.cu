@@ -65,8 +65,8 @@ int main(int argc, char **argv)
 	check(gpudx_rx_open(tenant, argc > 1 ? argv[1] : "udp://127.0.0.1:4991", &options, &rx));
 	options.from = rx;
 	check(gpudx_tx_open(tenant, nullptr, &options, &tx));
-	check(gpudx_queue_descriptor(rx, GPUDX_DESCRIPTOR_VERSION, &rx_descriptor));
-	check(gpudx_queue_descriptor(tx, GPUDX_DESCRIPTOR_VERSION, &tx_descriptor));
+	check(gpudx_queue_get_descriptor(rx, GPUDX_DESCRIPTOR_VERSION, &rx_descriptor));
+	check(gpudx_queue_get_descriptor(tx, GPUDX_DESCRIPTOR_VERSION, &tx_descriptor));
 
 	check(cudaMalloc(&gpu_status, sizeof(status)));
 	check(cudaMemset(gpu_status, 0, sizeof(status)));

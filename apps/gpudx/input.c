@@ -139,8 +139,8 @@ struct gpudx_queue_stats inputs_stats(const struct inputs *inputs)
 void inputs_say_flows(const struct inputs *inputs, const struct options *options)
 {
 	for (unsigned i = 0; i < inputs->count && !options->flow; i++) {
-		struct gpudx_flow flows[FLOWS_LISTED];
-		int count = gpudx_queue_flows(inputs->queues[i], flows, FLOWS_LISTED);
+		struct gpudx_flow flows[FLOWS_LISTED] = { { .size = sizeof(*flows) } };
+		int count = gpudx_queue_get_flows(inputs->queues[i], flows, FLOWS_LISTED);
 
 		if (count < 2 || strstr(options->inputs[i], FLOW_KEY))
 			continue;

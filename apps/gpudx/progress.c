@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/packet.h>
-#include <gpudx/sync.h>
 
 #include "apps/common/usage.h"
 

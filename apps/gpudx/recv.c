@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "array.h"
 #include "download.h"

@@ -56,7 +56,7 @@ int selftest_on_gpu(enum selftest_job job, struct gpudx_queue *queue, struct sel
 {
 	struct error error;
 
-	if (gpudx_queue_descriptor(queue, GPUDX_DESCRIPTOR_VERSION, &round.queue) < 0)
+	if (gpudx_queue_get_descriptor(queue, GPUDX_DESCRIPTOR_VERSION, &round.queue) < 0)
 		return complain("%s", gpudx_last_error());
 	if (CUDA_CALL(&error, cuLaunchKernel, kernels[job], count, 1, 1, SELFTEST_THREADS, 1, 1, 0,
 		      NULL, (void *[]){ &round }, NULL) < 0 ||

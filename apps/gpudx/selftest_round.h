@@ -2,7 +2,7 @@
 #ifndef GPUDX_SELFTEST_ROUND_H
 #define GPUDX_SELFTEST_ROUND_H
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #define SELFTEST_THREADS 256
 #define SELFTEST_ALL_RIGHT UINT32_MAX

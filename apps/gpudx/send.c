@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "input.h"
 #include "progress.h"

@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/packet.h>
-#include <gpudx/sync.h>
 
 static _Atomic uint64_t requested_at;
 

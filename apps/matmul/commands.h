@@ -1,21 +1,17 @@
 #ifndef MATMUL_COMMANDS_H
 #define MATMUL_COMMANDS_H
 
-#include "client.h"
+#include <gpudx/gpudx.h>
 
-enum device {
-	DEVICE_AUTO,
-	DEVICE_GPU,
-	DEVICE_CPU,
-};
+#include "client.h"
 
 struct serve_options {
 	const char *url;
-	enum device device;
+	enum gpudx_memory memory;
 	bool chunked, busy_poll, json;
 	uint16_t reply_port;
 	unsigned blocks; /* or 0 */
-	uint64_t memory; /* or 0 */
+	uint64_t heap_bytes; /* or 0 */
 	uint64_t expiry_ns, pace_ns;
 };
 

@@ -108,8 +108,8 @@ int gpu_prepare(struct gpu *gpu, const struct server *server)
 	*s = *server;
 	memset(gpu->mailbox, 0, sizeof(*gpu->mailbox));
 	gpu->leases = gpu->jobs = 0;
-	if (gpudx_queue_descriptor(s->rx, GPUDX_DESCRIPTOR_VERSION, &s->gpu_rx) < 0 ||
-	    gpudx_queue_descriptor(s->tx, GPUDX_DESCRIPTOR_VERSION, &s->gpu_tx) < 0)
+	if (gpudx_queue_get_descriptor(s->rx, GPUDX_DESCRIPTOR_VERSION, &s->gpu_rx) < 0 ||
+	    gpudx_queue_get_descriptor(s->tx, GPUDX_DESCRIPTOR_VERSION, &s->gpu_tx) < 0)
 		return matmul_fail(-EIO, "%s", gpudx_last_error());
 	TRY(cudaHostGetDevicePointer((void **)&s->mailbox, gpu->mailbox, 0));
 

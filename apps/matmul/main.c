@@ -19,8 +19,8 @@ static const char help[] =
 	"\n"
 	"serve needs gpudxd ($GPUDX_SOCKET), and runs until SIGINT or SIGTERM:\n"
 	"  --protocol native|chunked  default native\n"
-	"  --device auto|gpu|cpu      default auto: the GPU if there is one\n"
-	"  --memory SIZE              for large requests, as 512M or 4G; default up to 3328M\n"
+	"  --memory host|gpu|auto     where to multiply; default auto: the GPU if there is one\n"
+	"  --heap SIZE                for large requests, as 512M or 4G; default up to 3328M\n"
 	"  --blocks N                 packets handled at once; default 24 on a GPU, 1 on a CPU\n"
 	"  --expiry SECONDS           drop a request that makes no progress; default 5\n"
 	"  --reply-port PORT          chunked: where replies go; default 5678\n"
@@ -46,8 +46,8 @@ static const char help[] =
 
 static const struct option serve_table[] = {
 	{ "protocol",   required_argument, NULL, 'P' },
-	{ "device",     required_argument, NULL, 'D' },
 	{ "memory",     required_argument, NULL, 'M' },
+	{ "heap",       required_argument, NULL, 'H' },
 	{ "blocks",     required_argument, NULL, 'N' },
 	{ "expiry",     required_argument, NULL, 'E' },
 	{ "reply-port", required_argument, NULL, 'R' },
@@ -74,12 +74,12 @@ static void parse(int argc, char **argv, const struct option *table, struct serv
 			s->chunked = one_of("--protocol", optarg,
 					    (const char *[]){ "native", "chunked", NULL });
 			break;
-		case 'D':
-			s->device = one_of("--device", optarg,
-					   (const char *[]){ "auto", "gpu", "cpu", NULL });
-			break;
 		case 'M':
-			s->memory = option_size("memory", 1024);
+			s->memory = one_of("--memory", optarg,
+					   (const char *[]){ "host", "gpu", "auto", NULL });
+			break;
+		case 'H':
+			s->heap_bytes = option_size("heap", 1024);
 			break;
 		case 'N':
 			s->blocks = (unsigned)option_integer("blocks", 1, 256);
@@ -123,7 +123,8 @@ static void parse(int argc, char **argv, const struct option *table, struct serv
 
 int main(int argc, char **argv)
 {
-	struct serve_options s = { .reply_port = CHUNKED_REPLY_PORT,
+	struct serve_options s = { .memory = GPUDX_MEMORY_AUTO,
+				   .reply_port = CHUNKED_REPLY_PORT,
 				   .expiry_ns = 5000000000,
 				   .pace_ns = 200000 };
 	struct call_options c = { 0 };

@@ -4,7 +4,7 @@
 
 #include <assert.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "headers and floats are sent as they are");
 

@@ -80,15 +80,15 @@ static void add_why(struct service *s, const char *why)
 
 static int pick_device(struct service *s)
 {
-	enum device device = s->options->device;
-	int r = device == DEVICE_CPU ? matmul_fail(-ENODEV, "--device cpu")
+	enum gpudx_memory memory = s->options->memory;
+	int r = memory == GPUDX_MEMORY_HOST ? matmul_fail(-ENODEV, "--memory host")
 				     : gpu_open(s->options->blocks, &s->gpu);
 
 	if (r == 0) {
 		s->blas = "cuBLAS";
 		return 0;
 	}
-	if (device == DEVICE_GPU || r == -EINVAL)
+	if (memory == GPUDX_MEMORY_GPU || r == -EINVAL)
 		return r;
 	add_why(s, matmul_last_error());
 	s->blas = "OpenBLAS";
@@ -130,7 +130,7 @@ static uint64_t least(uint64_t a, uint64_t b)
 	return a < b ? a : b;
 }
 
-static uint64_t default_memory(const struct service *s)
+static uint64_t default_heap(const struct service *s)
 {
 	uint64_t room = s->gpu ? gpu_free_bytes(s->gpu) / 4 * 3
 			       : (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize() / 2;
@@ -144,11 +144,11 @@ static int make_table(struct service *s)
 	struct server *server = &s->server;
 	int r;
 
-	server->heap_bytes = options->memory ? options->memory : default_memory(s);
+	server->heap_bytes = options->heap_bytes ? options->heap_bytes : default_heap(s);
 	r = gpudx_region_create(s->tenant, s->info.memory,
 				sizeof(struct table) + HEAP_START + server->heap_bytes, &s->region);
 	if (r < 0)
-		return matmul_fail(r, "%s; try a smaller --memory", gpudx_last_error());
+		return matmul_fail(r, "%s; try a smaller --heap", gpudx_last_error());
 	if (getrandom(server->secret, sizeof(server->secret), 0) < 0)
 		return matmul_fail(-errno, "cannot get random bytes: %s", strerror(errno));
 

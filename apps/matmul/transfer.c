@@ -334,7 +334,7 @@ static void on_refusal(struct matmul_client *c, struct slot *s, enum matmul_type
 	} else if (type == MATMUL_TOO_LARGE) {
 		transfer_end(c, s,
 			     matmul_fail(-EFBIG,
-					 "%u x %u x %u needs more than the server's --memory", h->m,
+					 "%u x %u x %u needs more than the server's --heap", h->m,
 					 h->k, h->n));
 	}
 }

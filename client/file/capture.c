@@ -144,7 +144,7 @@ static int take(struct capture *c, const struct pcap_pkthdr *record, const uint8
 		return 0;
 	}
 	return r->deliver(r, h.payload.data, h.payload.size,
-			  &(struct gpudx_ring_meta){ h.from, time_ns });
+			  &(struct gpudx_ring_meta){ { h.from }, time_ns });
 }
 
 static int explain_end(struct capture *c, int result)

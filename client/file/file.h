@@ -27,7 +27,7 @@ int file_take_bell(struct file *file);
 void file_describe(const struct file *file, struct gpudx_queue_info *info);
 void file_count(const struct file *file, struct gpudx_queue_stats *stats);
 
-/* As gpudx_queue_flows(). */
+/* As gpudx_queue_get_flows(). */
 int file_flows(struct file *file, struct gpudx_flow *flows, unsigned max);
 
 /* Why reading has ended, or NULL if it has not. */

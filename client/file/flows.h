@@ -35,7 +35,7 @@ bool flows_want(const struct flows *flows, const struct gpudx_address *to);
 
 void flows_count(struct flows *flows, const struct gpudx_address *to);
 
-/* As gpudx_queue_flows(). */
+/* As gpudx_queue_get_flows(). */
 int flows_list(struct flows *flows, struct gpudx_flow *ret, unsigned max);
 
 /* Names the largest flows, for a message. */

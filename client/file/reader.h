@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "client/file/flows.h"
 

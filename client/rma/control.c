@@ -238,7 +238,7 @@ int gpudx_rma_recover(struct gpudx_queue *q, uint32_t *ret_peer)
 		return -EINVAL;
 	if (ending_of(q))
 		return fail_with_status(ending_of(q));
-	patience = 2 * GPUDX_MS * q->opened->opened_queue->rma->peer_timeout_ms + GPUDX_SECOND;
+	patience = 2 * q->opened->opened_queue->rma->peer_timeout_ns + GPUDX_SECOND;
 	r = raw_settle(q, patience, last_error());
 	if (r == 0)
 		r = call_until_idle(q, RMA_CALL(RECOVER), patience, &reply);

@@ -1,7 +1,7 @@
 /* Mapping a set of a NIC's queues for kernels. With the GPU's context current. */
 #pragma once
 
-#include <gpudx/raw_layout.h>
+#include <gpudx/detail/raw_layout.h>
 
 #include "client/rma/rma.h"
 

@@ -1,8 +1,8 @@
 /* The library's side of an RMA queue. */
 #pragma once
 
+#include <gpudx/detail/rma_ring.h>
 #include <gpudx/rma.h>
-#include <gpudx/rma_ring.h>
 
 #include "client/client.h"
 

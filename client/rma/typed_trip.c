@@ -84,7 +84,7 @@ int trip_check(struct trip *t, const struct gpudx_view *view, struct parcel *ret
 {
 	ret->view = view;
 	ret->next = NULL;
-	t->status = gpudx_view_layout(view, GPUDX_LAYOUT_VERSION, &ret->layout);
+	t->status = gpudx_view_get_layout(view, GPUDX_LAYOUT_VERSION, &ret->layout);
 	if (t->status == 0 && ret->layout.size >> GPUDX_PLACE_OFFSET_BITS)
 		t->status = fail(last_error(), E2BIG, "a view may pack to less than 1 TiB");
 	if (t->status == 0 && ret->layout.size && t->courier->q->on_gpu)

@@ -139,7 +139,7 @@ static int relocate(struct side *side, const struct gpudx_type *type, struct vis
 	return r;
 }
 
-int gpudx_view_layout(const struct gpudx_view *view, uint32_t version, struct gpudx_layout *ret)
+int gpudx_view_get_layout(const struct gpudx_view *view, uint32_t version, struct gpudx_layout *ret)
 {
 	struct visit visit = { 0 };
 	struct side side = { 0 };

@@ -1,4 +1,5 @@
 /* Which device an RMA queue gets, what it costs, and whom it may reach. */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "daemon/rma/rma.h"
@@ -7,9 +8,9 @@
 #define MIN_SLOTS 2
 #define MAX_SLOTS (1U << 20)
 #define MAX_BYTES (2 * GiB)
-#define DEFAULT_TIMEOUT_MS 5000
-#define MIN_TIMEOUT_MS 10
-#define MAX_TIMEOUT_MS 20000         /* a drop may wait so long, and its caller waits 30 s */
+#define DEFAULT_TIMEOUT_NS (5 * GPUDX_SECOND)
+#define MIN_TIMEOUT_NS (10 * GPUDX_MS)
+#define MAX_TIMEOUT_NS (20 * GPUDX_SECOND) /* a drop may wait so long, and its caller waits 30 s */
 #define PAGE (64 * KiB)              /* the largest that a host has */
 #define TYPICAL_OPERATION (64 * KiB) /* sizes the batches of a paced queue */
 
@@ -51,10 +52,11 @@ static int check_options(const Gpudx__V1__OpenQueue *o, struct error *error)
 	if (o->slots && (o->slots < MIN_SLOTS || o->slots > MAX_SLOTS || !powerof2(o->slots)))
 		return fail(error, EINVAL, "slots is a power of two from %d to %u, not %u",
 			    MIN_SLOTS, MAX_SLOTS, o->slots);
-	if (o->peer_timeout_ms &&
-	    (o->peer_timeout_ms < MIN_TIMEOUT_MS || o->peer_timeout_ms > MAX_TIMEOUT_MS))
-		return fail(error, EINVAL, "peer_timeout_ms is from %d to %d, not %u",
-			    MIN_TIMEOUT_MS, MAX_TIMEOUT_MS, o->peer_timeout_ms);
+	if (o->peer_timeout_ns &&
+	    (o->peer_timeout_ns < MIN_TIMEOUT_NS || o->peer_timeout_ns > MAX_TIMEOUT_NS))
+		return fail(error, EINVAL,
+			    "the peer timeout is from 10 ms to 20 s, not %" PRIu64 " ns",
+			    o->peer_timeout_ns);
 	if (o->memory == GPUDX__V1__MEMORY__GPU && o->gpu_uuid.len != sizeof(struct cuda_uuid))
 		return fail(error, EINVAL, "an RMA queue for kernels names its GPU by UUID");
 	return 0;
@@ -81,7 +83,7 @@ static enum doorbell choose_doorbell(const struct queue *q, uint32_t without_nic
 int rma_plan(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error *error)
 {
 	uint32_t slots = request->slots ? request->slots : DEFAULT_SLOTS;
-	uint32_t timeout = request->peer_timeout_ms ? request->peer_timeout_ms : DEFAULT_TIMEOUT_MS;
+	uint64_t timeout = request->peer_timeout_ns ? request->peer_timeout_ns : DEFAULT_TIMEOUT_NS;
 	uint64_t gpu_bytes = sizeof(struct gpudx_rma_state);
 	struct rma *rma;
 
@@ -96,7 +98,7 @@ int rma_plan(struct queue *q, const Gpudx__V1__OpenQueue *request, struct error 
 				     .has_payloads =
 					     q->task.silent }, /* until the driver is open */
 			  .tenant = q->tenant->id,
-			  .peer_timeout_ns = timeout * GPUDX_MS,
+			  .peer_timeout_ns = timeout,
 			  .allocator = &raw_allocator,
 			  .descriptor_version = request->ring_version,
 			  .fd = -1 },

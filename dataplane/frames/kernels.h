@@ -1,7 +1,7 @@
 /* The arguments of the kernels in kernels.cu. */
 #pragma once
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "dataplane/frames/group.h"
 #include "dataplane/frames/parse.h"

@@ -1,8 +1,8 @@
 /* What a sample on the wire means. The host's and the GPU's fast paths must agree with this. */
 #pragma once
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/frames.h>
-#include <gpudx/sync.h>
 
 #define SAMPLE_MAX_BITS 24
 

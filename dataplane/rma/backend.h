@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include <gpudx/rma_layout.h>
+#include <gpudx/detail/rma_layout.h>
 
 #define RMA_NO_PEER UINT32_MAX
 

@@ -1,7 +1,7 @@
 /* A call of the host API, for the CPU or a kernel in stream order to carry out. */
 #pragma once
 
-#include <gpudx/rma_ring.h>
+#include <gpudx/detail/rma_ring.h>
 
 /* Beside the slots' own kinds. It waits until `remote` has reached `local`. */
 #define CALL_WAIT_SIGNAL ((enum gpudx_rma_op)0)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include <gpudx/mlx5.h>
+#include <gpudx/detail/mlx5.h>
 
 #include "dataplane/rma/proxy.h"
 

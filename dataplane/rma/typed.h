@@ -1,7 +1,7 @@
 /* The two kinds of work in a typed transfer, for the CPU or for kernels in stream order. */
 #pragma once
 
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 #include "dataplane/rma/call.h"
 

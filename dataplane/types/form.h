@@ -1,7 +1,7 @@
-/* A type's normal form: see <gpudx/layout.h>. Descriptions of one layout get much the same form. */
+/* A type's normal form, as in <gpudx/detail/walk.h>. Equal layouts get much the same form. */
 #pragma once
 
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 #include "common/error.h"
 

@@ -1,4 +1,4 @@
-/* Writes the nodes that a root leads to as an image: see <gpudx/layout.h>. */
+/* Writes the nodes that a root leads to as an image: see <gpudx/detail/walk.h>. */
 #include "dataplane/types/form_graph.h"
 
 struct image {

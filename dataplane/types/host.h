@@ -3,7 +3,7 @@
 
 #include <sys/uio.h>
 
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 void host_pack(const struct gpudx_layout *from, uint64_t offset, void *packed, uint64_t size);
 void host_unpack(const struct gpudx_layout *to, uint64_t offset, const void *packed, uint64_t size);

@@ -1,7 +1,7 @@
 /* The arguments of the kernels that move layouts. */
 #pragma once
 
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 #define JOB_THREADS 256
 

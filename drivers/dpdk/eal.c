@@ -11,8 +11,8 @@
 #include <stdio.h>
 #include <syslog.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/packet.h>
-#include <gpudx/sync.h>
 
 #define LEAST_HUGE_BYTES (64 * MiB)
 #define MAX_ARGUMENTS 160

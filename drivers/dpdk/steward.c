@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <syslog.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "drivers/dpdk/dpdk.h"
 #include "drivers/dpdk/eal.h"

@@ -1,6 +1,6 @@
 #include <endian.h>
 
-#include <gpudx/efa.h>
+#include <gpudx/detail/efa.h>
 
 #include "common/address.h"
 #include "drivers/efa/srd.h"

@@ -5,7 +5,7 @@
  * Nothing orders a message after a write, so an add waits at a gate until the writes before it have
  * completed. Later data does not wait for it, so a stream of signalled puts fills the wire.
  */
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "drivers/efa/srd.h"
 

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include <gpudx/efa.h>
+#include <gpudx/detail/efa.h>
 #include <gpudx/rma.h>
 
 #include "drivers/efa/srd.h"

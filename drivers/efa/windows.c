@@ -2,7 +2,7 @@
 #include <endian.h>
 #include <stdio.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "drivers/efa/srd.h"
 

@@ -7,7 +7,7 @@
  */
 #include <dirent.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "common/address.h"
 #include "common/text.h"

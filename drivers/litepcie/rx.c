@@ -67,7 +67,7 @@ static void publish(struct fpga_queue *q, struct ring *ring, uint32_t count)
 	counter_add(&ring->counters.packets, count);
 	counter_add(&ring->counters.bytes, (uint64_t)count * size);
 	for (uint32_t i = 0; i < count; i++) {
-		meta.peer.scope = (uint32_t)q->rx.next++;
+		meta.fpga.number = (uint32_t)q->rx.next++;
 		ring_rx_fill(ring, ring->tail + i, place, size, &meta);
 		place += q->link.stride;
 		place = place == end ? 0 : place;

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "common/util.h"
 

@@ -137,7 +137,7 @@ static void note_bell(struct sorting *s, int bell)
 static void hand_over(struct sorting *s, struct receiver *r, const struct datagram *d,
 		      const struct nic_frame *frame, enum drop_cause cause)
 {
-	struct gpudx_ring_meta meta = { d->from, frame->time_ns ? frame->time_ns : s->now };
+	struct gpudx_ring_meta meta = { { d->from }, frame->time_ns ? frame->time_ns : s->now };
 	const uint8_t *payload = frame->data + d->offset;
 
 	if (cause != DROP_NONE) {

@@ -1,13 +1,13 @@
 /*
- * The daemon's side of a mailbox: see <gpudx/rma_layout.h>. One letter is out at a time, and it is
+ * The daemon's side of a mailbox: see <gpudx/detail/rma_layout.h>. One letter is out at a time,
  * addressed to an open ticket. The kernel takes it, or moves on to a later ticket and never will.
  */
 #pragma once
 
 #include <string.h>
 
-#include <gpudx/ring.h>
-#include <gpudx/rma_layout.h>
+#include <gpudx/detail/ring.h>
+#include <gpudx/detail/rma_layout.h>
 
 #define MAIL_MAX_ADDEND ((UINT64_C(1) << 48) - 1)
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include <gpudx/detail/raw_layout.h>
 #include <gpudx/place.h>
-#include <gpudx/raw_layout.h>
 
 #include "drivers/memory.h"
 #include "drivers/rma/doorbell.h"

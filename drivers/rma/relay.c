@@ -1,5 +1,5 @@
 /* The relay's loop, and how its links end: heartbeats, timeouts and losses. */
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "drivers/rma/relay_state.h"
 

@@ -1,8 +1,8 @@
 /* The relay's calls that run off the worker, and so may allocate and wait. */
 #include <sys/mman.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/rma.h>
-#include <gpudx/sync.h>
 
 #include "common/shm.h"
 #include "drivers/rma/relay_state.h"

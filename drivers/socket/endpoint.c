@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "common/address.h"
 #include "drivers/net/group.h"

@@ -1,4 +1,4 @@
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "drivers/verbs/rc.h"
 

@@ -10,7 +10,7 @@
  *
  * A word takes all its adds one way, since the NIC's are not atomic with a processor's.
  */
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "drivers/verbs/rc.h"
 

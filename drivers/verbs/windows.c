@@ -1,7 +1,7 @@
 /* Attachments, exports and imports, as the NIC knows them. */
 #include <stdio.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "drivers/verbs/rc.h"
 

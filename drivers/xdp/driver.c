@@ -42,7 +42,7 @@ static int check_mode(const char *value, struct error *error)
 static int check_frames(const char *value, struct error *error)
 {
 	if (frames_of(value) < 0)
-		return fail(error, EINVAL, "frames is a power of two from %d to %d, not '%s'",
+		return fail(error, EINVAL, "buffers is a power of two from %d to %d, not '%s'",
 			    MIN_FRAMES, MAX_FRAMES, value);
 	return 0;
 }
@@ -77,7 +77,7 @@ static int hold_port(struct device *device, struct port **ret, struct error *err
 	}
 	if (!port)
 		r = port_open(device->interface, mode_of(device_setting(device, "mode")),
-			      (uint32_t)frames_of(device_setting(device, "frames")), &port, error);
+			      (uint32_t)frames_of(device_setting(device, "buffers")), &port, error);
 	device->state = port;
 	if (r == 0)
 		*ret = port_get(port);
@@ -124,7 +124,7 @@ const struct driver xdp_driver = {
 	.name = "xdp",
 	.scheme = "udp",
 	.keys = (const struct driver_key[]){ { "mode", check_mode },
-					     { "frames", check_frames },
+					     { "buffers", check_frames },
 					     { 0 } },
 	.check = xdp_check,
 	.describe = xdp_describe,

@@ -1,6 +1,6 @@
 /*
  * Queues in CUDA kernels, resident or not. Needs sm_70 or later, and a descriptor from
- * gpudx_queue_descriptor(). Any number of blocks and kernels may share a queue.
+ * gpudx_queue_get_descriptor(). Any number of blocks and kernels may share a queue.
  *
  * Each call names its scope: gpudx::thread, gpudx::warp or gpudx::block. All threads of the scope
  * make the call together, with the same arguments but for their own packet, and get the same
@@ -18,7 +18,7 @@
 #ifndef GPUDX_DEVICE_CUH
 #define GPUDX_DEVICE_CUH
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 namespace gpudx
 {

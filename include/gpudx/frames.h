@@ -87,10 +87,11 @@ void gpudx_stream_close(struct gpudx_stream *stream);
 
 /*
  * Lends the next frame, finished and so ready for any CUDA stream. Besides the statuses of a
- * queue's waits, which come after all frames that are left, it can fail with: -EAGAIN   all that
- * was fed has been read: feed more, or finish -ENODATA  the stream has ended -EINVAL   the packets
- * are not of this format, or a key is missing; final -ENOBUFS  frames on loan fill `pool_bytes`:
- * release some
+ * queue's waits, which come after all frames that are left, it can fail with:
+ *   -EAGAIN   all that was fed has been read: feed more, or finish
+ *   -ENODATA  the stream has ended
+ *   -EINVAL   the packets are not of this format, or a key is missing; final
+ *   -ENOBUFS  frames on loan fill `pool_bytes`: release some
  */
 int gpudx_stream_next(struct gpudx_stream *stream, const struct gpudx_frame **ret,
 		      uint64_t timeout_ns);
@@ -117,7 +118,7 @@ void gpudx_frame_release_after(const struct gpudx_frame *frame, void *cuda_strea
 
 /* Once the stream has ended, packets = placed + duplicate + late + ignored + malformed. */
 struct gpudx_stream_stats {
-	size_t size; /* set it to sizeof this struct */
+	size_t size; /* sizeof this struct */
 	uint64_t packets;
 	uint64_t bytes;
 	uint64_t placed;

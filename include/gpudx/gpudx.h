@@ -6,6 +6,9 @@
  * run in any thread beside any other, except that nothing may be using an object while it is being
  * closed. Handles do not survive fork().
  *
+ * A struct that starts with `size` grows at its end: zero it, and set `size` to its sizeof. What
+ * <gpudx/detail/> declares is not for programs to use.
+ *
  * Every wait, here and in <gpudx/device.cuh>, can end with:
  *   -ETIMEDOUT     the timeout passed; the queue is fine
  *   -ECANCELED     gpudx_queue_stop() was called
@@ -47,6 +50,9 @@ const char *gpudx_last_error(void);
 /* Describes a status that a kernel got from a wait. */
 const char *gpudx_strerror(int status);
 
+/* For inline calls and bindings: makes `message` the last error, and returns `status`. */
+int gpudx_set_error(int status, const char *message);
+
 /*
  * Becomes a tenant. `name` shows in gpudxctl and metrics; NULL means the program's name. The socket
  * is $GPUDX_SOCKET, else that of this user's own daemon, else the system's.
@@ -60,8 +66,7 @@ void gpudx_disconnect(struct gpudx_tenant *tenant);
 enum gpudx_memory {
 	GPUDX_MEMORY_HOST, /* for CPU code */
 	GPUDX_MEMORY_GPU,  /* for kernels; -ENODEV without a GPU */
-	GPUDX_MEMORY_AUTO, /* the GPU if there is one; gpudx_queue_get_info() tells which, and why
-			    */
+	GPUDX_MEMORY_AUTO, /* the GPU if there is one; gpudx_queue_get_info() tells which */
 };
 
 /* Queues */
@@ -114,15 +119,15 @@ int gpudx_queue_reopen(struct gpudx_queue *q);
 
 /* The strings live as long as the queue. */
 struct gpudx_queue_info {
-	size_t size; /* set it to sizeof this struct */
-	uint64_t id;
+	size_t size; /* sizeof this struct */
+	uint64_t id; /* as gpudxctl shows it; 0 for a file */
 	uint32_t memory; /* GPUDX_MEMORY_HOST or GPUDX_MEMORY_GPU */
 	uint32_t slots;
 	uint64_t ring_bytes;
 	uint64_t burst_bytes; /* rx: what the device holds without loss until a worker comes by */
 	struct gpudx_address local;
 	const char *url;      /* numeric, with the port that was picked */
-	const char *driver;   /* "socket" or "file" */
+	const char *driver;   /* as configured, such as "socket" or "dpdk"; or "file" */
 	const char *data;     /* "staged", or "direct": the device itself reaches `memory` */
 	const char *doorbell; /* who posts to the device: "cpu", "gpu" or "dpa" */
 	const char *why;      /* why no better path was taken, or "" */
@@ -132,10 +137,10 @@ int gpudx_queue_get_info(const struct gpudx_queue *q, struct gpudx_queue_info *i
 
 /* Everything offered to a queue ends up in `packets` or in `dropped`. */
 struct gpudx_queue_stats {
-	size_t size;      /* set it to sizeof this struct */
+	size_t size;      /* sizeof this struct */
 	uint64_t packets; /* rx: put in the ring; tx: handed to the device */
 	uint64_t bytes;
-	uint64_t dropped;             /* for any cause: the sum of those below */
+	uint64_t dropped;             /* for any cause, even one that has no field below */
 	uint64_t dropped_ring_full;   /* rx: the tenant was too slow */
 	uint64_t dropped_kernel;      /* rx: the socket buffer overflowed, or a checksum was bad */
 	uint64_t dropped_too_large;   /* more than the slot or the network takes */
@@ -155,6 +160,7 @@ int gpudx_queue_get_stats(struct gpudx_queue *q, struct gpudx_queue_stats *stats
 
 /* What went to one destination in a capture. */
 struct gpudx_flow {
+	size_t size;             /* sizeof this struct; of an array, set the first one's */
 	struct gpudx_address to; /* zeros for eCPRI over Ethernet */
 	uint64_t packets;
 	char name[80]; /* as flow= takes it */
@@ -165,14 +171,14 @@ struct gpudx_flow {
  * Returns how many there are: 0 if the queue is not a capture's. Past GPUDX_MAX_FLOWS, new flows
  * displace the smallest, and counts may be too low.
  */
-int gpudx_queue_flows(struct gpudx_queue *q, struct gpudx_flow *flows, unsigned max);
+int gpudx_queue_get_flows(struct gpudx_queue *q, struct gpudx_flow *flows, unsigned max);
 
 /*
  * Fills in a descriptor of a GPU queue, for <gpudx/device.cuh>. Pass GPUDX_DESCRIPTOR_VERSION: the
  * result has exactly that layout, or the call fails with -EPROTONOSUPPORT.
  */
-int gpudx_queue_descriptor(const struct gpudx_queue *q, uint32_t version,
-			   struct gpudx_descriptor *ret);
+int gpudx_queue_get_descriptor(const struct gpudx_queue *q, uint32_t version,
+			       struct gpudx_descriptor *ret);
 
 /* The data path of host queues. It makes system calls only to sleep, or to wake a sleeper. */
 
@@ -200,7 +206,7 @@ void gpudx_release(struct gpudx_queue *q, const struct gpudx_packet *packets, un
 int gpudx_flush(struct gpudx_queue *tx, uint64_t timeout_ns);
 
 /*
- * Returns a descriptor for poll() or epoll, owned by the queue. Call gpudx_recv() or
+ * Returns an fd for poll() or epoll, owned by the queue. Call gpudx_recv() or
  * gpudx_reserve() until it returns -ETIMEDOUT; the fd becomes readable when it is worth another go.
  */
 int gpudx_queue_fd(struct gpudx_queue *q);

@@ -21,25 +21,39 @@ struct gpudx_address {
 		uint32_t ip_words[4];
 		uint8_t ip[16];
 	};
-	uint32_t scope; /* a link-local IPv6 address's interface; fpga: a buffer's number; else 0 */
+	uint32_t scope; /* a link-local IPv6 address's interface, else 0 */
 	uint32_t port;  /* host byte order */
+};
+
+/* What a packet from an FPGA has in place of an address. Read as one, it has port 0. */
+struct gpudx_fpga_origin {
+	uint32_t reserved[4];
+	uint32_t number; /* of the buffer in the board's stream; it wraps, and a gap is a loss */
+	uint32_t no_port;
 };
 
 /*
  * A loan of one slot of a queue. Receiving or reserving fills it in; releasing or sending ends the
- * loan. A reserved packet comes with `size` set to the room at `data`, and the last two zeroed.
+ * loan. A reserved packet comes with `size` set to the room at `data`, and all after `seq` zeroed.
  */
 struct gpudx_packet {
 	void *data;       /* rx: any alignment; tx: aligned to 16 bytes */
 	uint32_t size;    /* payload bytes */
 	uint32_t seq;     /* position in the queue; starts anywhere and wraps; do not change it */
 	uint64_t time_ns; /* on CLOCK_REALTIME. rx: arrival; tx: not to leave before, or 0 */
-	struct gpudx_address peer; /* rx: source; tx: destination, or port 0 for the queue's own */
+	union {
+		/* rx: the source; tx: the destination, or port 0 for the queue's own */
+		struct gpudx_address peer;
+		struct gpudx_fpga_origin fpga; /* rx from "fpga://" */
+	};
 };
 
 #define GPUDX_DESCRIPTOR_VERSION 1
 
-/* A queue as a kernel sees it. gpudx_queue_descriptor() fills it in; pass it by value. */
+/*
+ * A queue as a kernel sees it. gpudx_queue_get_descriptor() fills it in; pass it by value, and
+ * leave its fields alone.
+ */
 struct gpudx_descriptor {
 	uint32_t version;
 	uint32_t slot_bits;  /* the ring has 1 << slot_bits slots */

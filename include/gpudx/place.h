@@ -19,6 +19,7 @@ enum gpudx_how_flags {
 
 #define GPUDX_RMA_TIMEOUT (30 * GPUDX_SECOND)
 
+/* Zero means the default in every field. A later field is read only under a flag of its own. */
 struct gpudx_how {
 	uint32_t channel;
 	uint32_t flags;      /* enum gpudx_how_flags */
@@ -34,8 +35,7 @@ struct gpudx_completion {
 	uint32_t reserved;
 };
 
-/* Version 1 posts to EFA only in entries of 64 bytes with 16-bit ids. Define it so to keep to that.
- */
+/* Define it as 1 to post to EFA only in entries of 64 bytes with 16-bit ids. */
 #ifndef GPUDX_RMA_DESCRIPTOR_VERSION
 #define GPUDX_RMA_DESCRIPTOR_VERSION 2
 #endif
@@ -48,7 +48,10 @@ struct gpudx_completion {
 #define GPUDX_RMA_NICS (GPUDX_NIC_MLX5 | GPUDX_NIC_EFA)
 #endif
 
-/* An RMA queue as a kernel sees it. gpudx_rma_get_descriptor() fills it in; pass it by value. */
+/*
+ * An RMA queue as a kernel sees it. gpudx_rma_get_descriptor() fills it in; pass it by value, and
+ * leave its fields alone.
+ */
 struct gpudx_rma_descriptor {
 	uint32_t version;
 	uint32_t flags;

@@ -18,7 +18,7 @@
 #ifndef GPUDX_RMA_CUH
 #define GPUDX_RMA_CUH
 
-#include <gpudx/rma_wait.cuh>
+#include <gpudx/detail/rma_wait.cuh>
 #include <gpudx/types.cuh>
 
 namespace gpudx

@@ -51,8 +51,7 @@ struct gpudx_rma_options {
 	uint32_t flags;    /* enum gpudx_queue_flags */
 	uint32_t channels; /* default 1 */
 	uint32_t slots;    /* operations that a channel holds; a power of two; default 4096 */
-	uint32_t peer_timeout_ms; /* silence after which a peer counts as dead; default 5000 */
-	uint32_t reserved;
+	uint64_t peer_timeout_ns; /* silence after which a peer counts as dead; default 5 s */
 };
 
 /*

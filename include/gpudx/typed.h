@@ -77,8 +77,7 @@ struct gpudx_message {
  *
  * By the end of the call, the receives are filled and the sends may be changed; the two must not
  * overlap. A send may or may not wait for its receive. If they differ, the receiver writes none of
- * that peer's messages and gets -EBADE, as the sender does in this call or in its next to that
- * peer.
+ * that peer's messages and gets -EBADE, as the sender does in this call or its next to that peer.
  */
 int gpudx_exchange(struct gpudx_courier *courier, const struct gpudx_message *sends,
 		   size_t send_count, const struct gpudx_message *receives, size_t receive_count,

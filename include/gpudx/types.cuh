@@ -1,7 +1,7 @@
 /*
- * Packing and unpacking inside a kernel, with a layout from gpudx_view_layout(). Scopes are as in
- * <gpudx/device.cuh>: all their threads make the call together, with the same arguments. The calls
- * do not synchronise the scope, and ranges must lie within the layouts.
+ * Packing and unpacking inside a kernel, with a layout from gpudx_view_get_layout(). Scopes are as
+ * in <gpudx/device.cuh>: all their threads make the call together, with the same arguments. The
+ * calls do not synchronise the scope, and ranges must lie within the layouts.
  *
  *	gpudx::pack<gpudx::block>(face, 0, packet.data, face.size);
  */
@@ -9,7 +9,7 @@
 #define GPUDX_TYPES_CUH
 
 #include <gpudx/device.cuh>
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 namespace gpudx
 {

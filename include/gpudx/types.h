@@ -12,6 +12,7 @@
 #include <sys/uio.h>
 
 #include <gpudx/gpudx.h>
+#include <gpudx/layout.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,7 +24,6 @@ extern "C" {
 #define GPUDX_TYPE_MAX_ENTRIES (1 << 30) /* of an indexed type or a struct */
 
 struct gpudx_type;
-struct gpudx_layout;
 
 /*
  * Needs no commit for the host and is never freed. NULL unless both are powers of two, and
@@ -155,7 +155,8 @@ int gpudx_view_iovec(const struct gpudx_view *view, uint64_t *offset, struct iov
  * Fills in a view's layout for <gpudx/types.cuh>, valid as long as the type. Pass
  * GPUDX_LAYOUT_VERSION: the result has exactly that form, or the call fails with -EPROTONOSUPPORT.
  */
-int gpudx_view_layout(const struct gpudx_view *view, uint32_t version, struct gpudx_layout *ret);
+int gpudx_view_get_layout(const struct gpudx_view *view, uint32_t version,
+			  struct gpudx_layout *ret);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

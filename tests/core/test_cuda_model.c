@@ -1,12 +1,12 @@
 /*
  * The GPU code of gpudxd and libgpudx, against a model of NVIDIA's driver. CPU threads stand in for
- * kernels: they run the steps of <gpudx/ring.h> over a descriptor.
+ * kernels: they run the steps of <gpudx/detail/ring.h> over a descriptor.
  */
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "tests/harness/host.h"
 #include "tests/models/cuda/model.h"
@@ -151,8 +151,8 @@ TEST(descriptors_have_the_version_asked_for_or_none)
 	struct gpudx_descriptor descriptor = { .version = 99 };
 	struct gpudx_packet packet;
 
-	assert_fails(gpudx_queue_descriptor(rx, 0, &descriptor), EPROTONOSUPPORT, "version");
-	assert_fails(gpudx_queue_descriptor(rx, 2, &descriptor), EPROTONOSUPPORT, "version");
+	assert_fails(gpudx_queue_get_descriptor(rx, 0, &descriptor), EPROTONOSUPPORT, "version");
+	assert_fails(gpudx_queue_get_descriptor(rx, 2, &descriptor), EPROTONOSUPPORT, "version");
 	assert_int_equal(descriptor.version, 99);
 	assert_int_equal(descriptor_of(rx).version, 1);
 	assert_fails(gpudx_recv(rx, &packet, 1, 0), EINVAL, "");

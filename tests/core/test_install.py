@@ -97,15 +97,13 @@ def test_a_program_builds_through_pkg_config(compiler, pkg_config, daemon, prefi
 @pytest.mark.compiler
 @pytest.mark.parametrize("compiler", [C17, CXX], ids=["c17", "c++11"])
 def test_each_header_stands_alone(compiler, pkg_config, prefix):
-    headers = {path.name for path in (prefix / "include/gpudx").glob("*.h")}
-    assert "gpudx.h" in headers
-    for header in headers:
-        # These read the clock, which ISO C does not declare.
-        timed = header in ("efa.h", "layout.h", "mlx5.h", "ring.h", "rma_ring.h", "sync.h")
-        posix = ["-D_POSIX_C_SOURCE=200809L"] if timed else []
-        # mpi.h is checked with each MPI, in the datatype suite.
-        if header == "mpi.h":
-            continue
+    folder = prefix / "include/gpudx"
+    headers = {str(path.relative_to(folder)) for path in folder.rglob("*.h")}
+    assert {"gpudx.h", "detail/ring.h"} <= headers
+    # These are checked with each MPI, in the datatype suite.
+    for header in headers - {"mpi.h", "detail/mpi_import.h"}:
+        # The inner headers read the clock, which ISO C does not declare.
+        posix = ["-D_POSIX_C_SOURCE=200809L"] if header.startswith("detail/") else []
         flags = [*posix, *pkg_config("--cflags"), "-fsyntax-only"]
         output(*compiler, *flags, "-", input=f"#include <gpudx/{header}>\n" * 2)
 

@@ -164,7 +164,7 @@ TEST(calls_on_the_wrong_queue_are_refused)
 	assert_fails(gpudx_reserve(rx, &packet, 1, 0), EINVAL, "");
 	assert_fails(gpudx_send(rx, &packet, 1), EINVAL, "");
 	assert_fails(gpudx_flush(rx, 0), EINVAL, "");
-	assert_fails(gpudx_queue_descriptor(rx, GPUDX_DESCRIPTOR_VERSION, &descriptor), EINVAL,
+	assert_fails(gpudx_queue_get_descriptor(rx, GPUDX_DESCRIPTOR_VERSION, &descriptor), EINVAL,
 		     "GPU");
 	gpudx_queue_close(NULL);
 	gpudx_region_destroy(NULL);

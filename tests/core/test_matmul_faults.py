@@ -104,7 +104,7 @@ def test_bad_packets_are_counted_and_harm_nothing(kind, daemon):
 def test_memory_is_bounded_and_comes_back(kind, daemon, tmp_path):
     a, b = matrices(500, 500, 500)  # 2.9 MiB with their product
     with (
-        Server(kind, daemon, "--memory=4M", "--expiry=0.5") as server,
+        Server(kind, daemon, "--heap=4M", "--expiry=0.5") as server,
         Speaker(server.address) as speaker,
     ):
         speaker.greet()
@@ -122,7 +122,7 @@ def test_memory_is_bounded_and_comes_back(kind, daemon, tmp_path):
         np.save(big := tmp_path / "big.npy", np.ones((700, 700), np.float32))
         result = run("call", server.url, big, big, "--out", tmp_path / "none.npy")
         assert result.returncode == 1
-        assert "700 x 700 x 700 needs more than the server's --memory" in result.stderr
+        assert "700 x 700 x 700 needs more than the server's --heap" in result.stderr
         counters = server.stop()
     assert min(counters[name] for name in ["expired", "busy", "too_large"]) > 0
 
@@ -154,7 +154,7 @@ def test_it_exits_with_the_cause(kind, event, cause, daemon):
 
 
 def test_plain_output_and_sigint(daemon):
-    command = ["gpudx-matmul", "serve", "udp://127.0.0.1:0", "--device=cpu", "--busy-poll"]
+    command = ["gpudx-matmul", "serve", "udp://127.0.0.1:0", "--memory=host", "--busy-poll"]
     with subprocess.Popen(command, env=daemon.env, stdout=subprocess.PIPE, text=True) as server:
         try:
             ready = server.stdout.readline()
@@ -164,20 +164,20 @@ def test_plain_output_and_sigint(daemon):
             server.kill()
     assert ready.startswith("serving udp://127.0.0.1:")
     assert " memory=host data=staged doorbell=cpu driver=socket " in ready
-    assert "(--device cpu" in ready
+    assert "(--memory host" in ready
     assert counters.startswith("packets=0 requests=0 answers=0 ")
     assert server.returncode == 0
 
 
 def test_it_says_why_it_cannot_start(daemon, tmp_path):
     def error(url, *args, **env):
-        result = run("serve", url, "--device=cpu", *args, env={**daemon.env, **env})
+        result = run("serve", url, "--memory=host", *args, env={**daemon.env, **env})
         assert (result.returncode, result.stdout) == (1, "")
         return result.stderr
 
     assert "gpudxd" in error("udp://127.0.0.1:0", GPUDX_SOCKET=str(tmp_path / "none"))
     assert "udp://" in error("nonsense")
-    assert "GPU" in error("udp://127.0.0.1:0", "--device=gpu", CUDA_VISIBLE_DEVICES="")
+    assert "GPU" in error("udp://127.0.0.1:0", "--memory=gpu", CUDA_VISIBLE_DEVICES="")
     with wire.udp_socket() as taken:
         assert "in use" in error(f"udp://127.0.0.1:{taken.getsockname()[1]}")
 

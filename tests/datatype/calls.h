@@ -1,7 +1,7 @@
 /* The arguments of a kernel that packs and unpacks as a user's would. */
 #pragma once
 
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 enum scope {
 	BY_THREAD,

@@ -191,13 +191,13 @@ TEST(a_null_or_too_deep_type_is_refused)
 	struct gpudx_type *type = NULL;
 	MPI_Datatype deep = MPI_INT, outer;
 
-	assert_int_equal(gpudx_type_from_mpi(MPI_DATATYPE_NULL, &type), -EINVAL);
+	assert_fails(gpudx_type_from_mpi(MPI_DATATYPE_NULL, &type), EINVAL, "MPI_DATATYPE_NULL");
 	for (int i = 0; i <= GPUDX_TYPE_MAX_DEPTH; i++, deep = outer) {
 		MPI_Type_contiguous(1, deep, &outer);
 		if (i)
 			MPI_Type_free(&deep);
 	}
-	assert_int_equal(gpudx_type_from_mpi(deep, &type), -E2BIG);
+	assert_fails(gpudx_type_from_mpi(deep, &type), E2BIG, "deeper");
 	assert_null(type);
 	MPI_Type_free(&deep);
 }
@@ -214,7 +214,7 @@ TEST(a_type_that_multiplies_at_every_level_is_refused)
 				       (MPI_Datatype[]){ deep, MPI_BYTE, deep }, &outer);
 		MPI_Type_free(&deep);
 	}
-	assert_int_equal(gpudx_type_from_mpi(deep, &type), -E2BIG);
+	assert_fails(gpudx_type_from_mpi(deep, &type), E2BIG, "too many");
 	assert_null(type);
 	MPI_Type_free(&deep);
 }

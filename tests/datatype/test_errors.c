@@ -1,7 +1,7 @@
 /* Limits and bad arguments: a clear error, with nothing written. */
 #include "tests/datatype/make.h"
 
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 #define C GPUDX_ORDER_C
 #define VIEW(...) (&(struct gpudx_view){ __VA_ARGS__ })
@@ -69,7 +69,7 @@ TEST(a_refused_move_writes_nothing)
 	assert_fails(gpudx_pack(VIEW(t, 1, from, 40, 32), 0, NULL, 1, NULL), EINVAL, "NULL");
 	assert_fails(gpudx_copy(VIEW(t, 1, to, 40, 32), VIEW(I32, 7, from, 64, 0), NULL), EINVAL,
 		     "28 bytes");
-	assert_fails(gpudx_view_layout(VIEW(t, 1, to, 40, 32), 0, &layout), EPROTONOSUPPORT,
+	assert_fails(gpudx_view_get_layout(VIEW(t, 1, to, 40, 32), 0, &layout), EPROTONOSUPPORT,
 		     "rebuild");
 
 	for (size_t i = 0; i < ARRAY_SIZE(pieces); i++)

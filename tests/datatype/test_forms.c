@@ -1,7 +1,7 @@
 /* The normal form: descriptions of one layout meet, and a form is no larger than it need be. */
 #include "tests/datatype/make.h"
 
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 #define C GPUDX_ORDER_C
 
@@ -10,7 +10,7 @@ static struct gpudx_layout layout_of(type t, int64_t count)
 	struct gpudx_view view = { committed(t), count, NULL, GPUDX_UNCHECKED, 1 << 20 };
 	struct gpudx_layout layout;
 
-	assert_ok(gpudx_view_layout(&view, GPUDX_LAYOUT_VERSION, &layout));
+	assert_ok(gpudx_view_get_layout(&view, GPUDX_LAYOUT_VERSION, &layout));
 	return layout;
 }
 

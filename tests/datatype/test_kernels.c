@@ -1,5 +1,5 @@
 /* What Python cannot reach, or not cheaply: a kernel's own calls, and lists that are settled. */
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 
 #include "tests/datatype/calls.h"
 #include "tests/datatype/make.h"
@@ -108,7 +108,7 @@ static void move_by_calls(const struct gpudx_view *view, char *packed, bool unpa
 	if (!module)
 		assert_cuda(cuModuleLoadData, &module, calls_kernels);
 	assert_cuda(cuModuleGetFunction, &kernel, module, "test_calls");
-	assert_ok(gpudx_view_layout(view, GPUDX_LAYOUT_VERSION, &args.layout));
+	assert_ok(gpudx_view_get_layout(view, GPUDX_LAYOUT_VERSION, &args.layout));
 	assert_cuda(cuLaunchKernel, kernel, (unsigned)(args.layout.size / c->piece / scopes + 1), 1,
 		    1, c->threads, 1, 1, 0, NULL, parameters, NULL);
 }

@@ -46,7 +46,7 @@ def attach_gpu_region(tenant):
 
 
 def open_for(tenant, kernels):
-    options = struct.pack("=Q6I", 32, GPU, 0, 0, 0, 0, 0)
+    options = struct.pack("=Q4IQ", 32, GPU, 0, 0, 0, 0)
     made(ctypes.c_void_p, "rma_open_for", kernels, tenant.handle, b"rma://near", options)
 
 

@@ -1,4 +1,4 @@
-"""The EFA model under the unmodified libefa, and libefa as the oracle for <gpudx/efa.cuh>."""
+"""The EFA model under the unmodified libefa, and libefa as the oracle for efa.cuh."""
 
 import ctypes.util
 

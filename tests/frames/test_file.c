@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
-#include <gpudx/ring.h>
+#include <gpudx/detail/ring.h>
 
 #include "tests/harness/host.h"
 #include "tests/models/cuda/model.h"

@@ -24,7 +24,15 @@ class Stats(ctypes.Structure):
 
 
 class Flow(ctypes.Structure):
-    _fields_ = (("to", Address), ("packets", c_uint64), ("name", ctypes.c_char * 80))
+    """As a later header may have it, with a field that this library does not know."""
+
+    _fields_ = (
+        ("size", c_uint64),
+        ("to", Address),
+        ("packets", c_uint64),
+        ("name", ctypes.c_char * 80),
+        ("later", c_uint64),
+    )
 
 
 def read_url(url, **options):
@@ -41,7 +49,11 @@ def read_url(url, **options):
         found.peers.append((bytes(packet.peer.ip), packet.peer.port))
         lib().gpudx_release(queue.handle, byref(packet), 1)
     found.status, found.why = -result, lib().gpudx_last_error().decode()
-    count = lib().gpudx_queue_flows(queue.handle, flows, len(flows))
+    assert lib().gpudx_queue_get_flows(queue.handle, flows, len(flows)) == -EINVAL
+    flows[0] = Flow(ctypes.sizeof(Flow), later=1)
+    count = lib().gpudx_queue_get_flows(queue.handle, flows, len(flows))
+    assert count == lib().gpudx_queue_get_flows(queue.handle, None, 0)
+    assert all((flow.size, flow.later) == (ctypes.sizeof(Flow), 0) for flow in flows[:count])
     found.flows = [(flow.name.decode(), flow.packets) for flow in flows[:count]]
     assert lib().gpudx_queue_get_stats(queue.handle, byref(stats)) == 0
     assert (stats.packets, stats.bytes) == (len(found.payloads), sum(map(len, found.payloads)))

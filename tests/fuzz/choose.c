@@ -69,7 +69,7 @@ static void choose_queue(struct input *in, const struct ids *latest, Gpudx__V1__
 	if (flags >> 6 != 3)
 		return;
 	q->channels = (uint32_t)choose_number(in);
-	q->peer_timeout_ms = (uint32_t)choose_number(in);
+	q->peer_timeout_ns = choose_number(in) * GPUDX_MS;
 	q->slots = (uint32_t)choose_number(in);
 	q->max_packet = (uint32_t)choose_number(in);
 	q->ring_bytes = choose_number(in);

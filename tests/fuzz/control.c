@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "choose.h"
 #include "inside.h"
@@ -268,8 +268,8 @@ static void check_reply(struct client *c, const Gpudx__V1__Request *request)
 		REQUIRE(reply->error->code > 0 && reply->error->code < 4096);
 		require_sentence(reply->error->message);
 	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_WELCOME) {
-		REQUIRE(reply->welcome->id > latest.tenant);
-		c->tenant = latest.tenant = reply->welcome->id;
+		REQUIRE(reply->welcome->tenant > latest.tenant);
+		c->tenant = latest.tenant = reply->welcome->tenant;
 	} else if (reply->kind_case == GPUDX__V1__REPLY__KIND_RMA_RESULT) {
 		remember(reply->rma_result);
 		expected_fds = reply->rma_result->map_bytes > 0;
@@ -311,7 +311,7 @@ static void join(struct client *c, struct input *in)
 	} else if (below(in, 8) < 7) {
 		reply = ask(c, GPUDX__V1__REQUEST__KIND_HELLO, 0);
 		REQUIRE(reply->kind_case == GPUDX__V1__REPLY__KIND_WELCOME);
-		c->tenant = latest.tenant = reply->welcome->id;
+		c->tenant = latest.tenant = reply->welcome->tenant;
 	}
 }
 

@@ -1,6 +1,6 @@
 /* Any nest of constructors: it is refused with a sentence, or its bytes lie where a plain list
  * says. */
-#include <gpudx/layout.h>
+#include <gpudx/detail/walk.h>
 #include <gpudx/types.h>
 
 #include "fuzz.h"
@@ -140,7 +140,7 @@ static void check(const struct known *k)
 	struct gpudx_layout layout;
 
 	REQUIRE(gpudx_type_commit(k->type, GPUDX_MEMORY_HOST) == 0);
-	REQUIRE(gpudx_view_layout(&view, GPUDX_LAYOUT_VERSION, &layout) == 0);
+	REQUIRE(gpudx_view_get_layout(&view, GPUDX_LAYOUT_VERSION, &layout) == 0);
 	REQUIRE(layout.size == (uint64_t)bounds.size && (!k->is_listed || k->size == bounds.size));
 	if (!k->is_listed || !k->size)
 		return;

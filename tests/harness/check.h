@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/gpudx.h>
-#include <gpudx/sync.h>
 
 #include "common/util.h"
 

@@ -254,7 +254,7 @@ struct gpudx_descriptor descriptor_of(const struct gpudx_queue *q)
 {
 	struct gpudx_descriptor descriptor;
 
-	assert_ok(gpudx_queue_descriptor(q, GPUDX_DESCRIPTOR_VERSION, &descriptor));
+	assert_ok(gpudx_queue_get_descriptor(q, GPUDX_DESCRIPTOR_VERSION, &descriptor));
 	return descriptor;
 }
 

@@ -49,10 +49,10 @@ def refused(mac, source, to, port):
         yield "bad_checksum", make(udp_sum=0)
         padding = bytes([UDP, 0, 1, 4, 0, 0, 0, 0])
         yield "ip_options", make(protocol=DESTINATION_OPTIONS, extra=padding)
-        yield "fragment", make(protocol=FRAGMENT, extra=struct.pack(">BxHI", UDP, 1, 7))
+        yield "fragments", make(protocol=FRAGMENT, extra=struct.pack(">BxHI", UDP, 1, 7))
     else:
         yield "runt", make(ip_length=27)
         yield "bad_length", make(ip_length=19)
         yield "bad_checksum", make(ip_sum_error=1)
         yield "ip_options", make(extra=b"\1\1\1\0")
-        yield "fragment", make(place=0x2000)
+        yield "fragments", make(place=0x2000)

@@ -31,7 +31,7 @@ class Queue(tenants.Queue):
 
     def descriptor(self):
         descriptor = Descriptor()
-        check(lib().gpudx_queue_descriptor(self.handle, 1, byref(descriptor)))
+        check(lib().gpudx_queue_get_descriptor(self.handle, 1, byref(descriptor)))
         return descriptor
 
     def status(self):

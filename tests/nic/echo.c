@@ -45,8 +45,8 @@ int main(int argc, char **argv)
 	options.from = rx;
 	options.max_packet = 2048;
 	must(gpudx_tx_open(tenant, NULL, &options, &tx) == 0);
-	must(gpudx_queue_descriptor(rx, GPUDX_DESCRIPTOR_VERSION, &job.rx) == 0);
-	must(gpudx_queue_descriptor(tx, GPUDX_DESCRIPTOR_VERSION, &job.tx) == 0);
+	must(gpudx_queue_get_descriptor(rx, GPUDX_DESCRIPTOR_VERSION, &job.rx) == 0);
+	must(gpudx_queue_get_descriptor(tx, GPUDX_DESCRIPTOR_VERSION, &job.tx) == 0);
 	must(pthread_create(&stopper, NULL, stop_at_the_end, rx) == 0);
 
 	model->run_kernels(true);

@@ -59,7 +59,7 @@ def metric(device, name):
     with contextlib.closing(server):
         server.request("GET", "/metrics")
         text = server.getresponse().read().decode()
-    return int(re.search(rf'^gpudx_port_{name}{{device="{DEVICE}"}} (\d+)$', text, re.M)[1])
+    return int(re.search(rf'^gpudx_device_{name}{{device="{DEVICE}"}} (\d+)$', text, re.M)[1])
 
 
 def set_mtu(wire, mtu):
@@ -130,7 +130,7 @@ def test_a_stream_to_a_closed_port_does_not_starve_the_kernel(wire, on_tap):
     answered = ping(wire, 4)
     device.daemon.process.send_signal(signal.SIGCONT)
     assert answered()
-    assert 1000 < metric(device, "shed_frames_total") < 1500
+    assert 1000 < metric(device, "shed_packets_total") < 1500
 
 
 def test_dpdk_leaves_the_daemon_as_it_was(start, start_daemon):
@@ -246,7 +246,7 @@ def test_the_multicast_filter_follows_the_joins(wire, on_tap):
     # The model has no room for a frame over the MTU.
     wire.far_tap().send(crafted.frame(wire.mac(), FAR[4], NEAR[4], 5000, bytes(1476)))
     eventually(lambda: device.drops(marker) == {"kernel": 1})
-    assert metric(device, "missed_frames_total") == 1
+    assert metric(device, "missed_packets_total") == 1
 
 
 @each_version

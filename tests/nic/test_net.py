@@ -114,7 +114,7 @@ def test_what_only_one_version_has():
 
     assert make(FAR[4], NEAR[4], udp_sum=0)[-1] == b"abc"
     assert make(FAR[4], NEAR[4], words=4) == ("bad_length", 0)
-    assert make(FAR[4], NEAR[4], place=1) == ("fragment", 0)
+    assert make(FAR[4], NEAR[4], place=1) == ("fragments", 0)
     assert make(f"::ffff:{FAR[4]}", NEAR[6]) == make(FAR[6], f"::ffff:{NEAR[4]}") == ("stray", 0)
 
 

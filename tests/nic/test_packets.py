@@ -376,7 +376,7 @@ def test_a_receiver_can_tell_that_the_link_is_down(wire, start_device):
     rx = device.rx(url(NEAR[4], 5000))
 
     def state():
-        series = f'gpudx_port_link_up{{device="{DEVICE}"}} '
+        series = f'gpudx_device_link_up{{device="{DEVICE}"}} '
         values = [line.removeprefix(series) for line in device.metrics() if series in line]
         return device.report(rx)["link_down"], values
 

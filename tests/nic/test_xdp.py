@@ -100,7 +100,7 @@ def test_another_program_is_left_in_place(wire, start):
     [
         ("", "needs an interface"),
         ("interface = none0\nmode = fast", "not 'fast'"),
-        ("interface = none0\nframes = 1000", "power of two"),
+        ("interface = none0\nbuffers = 1000", "power of two"),
     ],
 )
 def test_bad_settings(prefix, tmp_path, keys, words):
@@ -128,7 +128,7 @@ def test_several_hardware_queues_and_workers(wire, start):
             net.add_address(host)
     wire.mend()
 
-    device = start("workers = 2\nframes = 256")
+    device = start("workers = 2\nbuffers = 256")
     listeners = [device.rx(url(NEAR[4], port)) for port in (5000, 5001)]
     pairs = [(rx, device.tx(None, rx)) for rx in listeners * 2]
     # The far kernel spreads flows by their hash: 64 of them miss a queue once in 10^7 runs.
@@ -173,7 +173,7 @@ def test_a_full_ring_is_counted_exactly(wire, start):
 
 
 def test_what_the_kernel_drops_is_counted(wire, start):
-    device = start("frames = 64")
+    device = start("buffers = 64")
     rx, far = device.rx(url(NEAR[4], 5000)), wire.far_udp(FAR[4])
     far.sendto(b"neighbours are known", (NEAR[4], 5000))
     rx.recv()

@@ -34,7 +34,7 @@ class Tenant:
         LIB.gpudx_disconnect(self.handle)
 
     def open(self, url="rma://", size=4096, timeout_ms=0, memory=HOST, channels=0):
-        options = struct.pack("=Q6I", 32, memory, 0, channels, 0, timeout_ms, 0)
+        options = struct.pack("=Q4IQ", 32, memory, 0, channels, 0, timeout_ms * 10**6)
         self.q = made(ctypes.c_void_p, "rma_open", self.handle, url.encode(), options)
         self.region = made(ctypes.c_void_p, "region_create", self.handle, HOST, U64(size))
         self.words = (U64 * (size // 8)).from_address(LIB.gpudx_region_data(self.region))

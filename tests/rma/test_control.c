@@ -68,8 +68,8 @@ TEST(bad_options_are_refused)
 	assert_fails(gpudx_rma_open(tenant, "rma://",
 				    RMA_OPTIONS(.channels = 256, .slots = 1 << 20), &q),
 		     EINVAL, "over 2 GiB");
-	assert_fails(gpudx_rma_open(tenant, "rma://", RMA_OPTIONS(.peer_timeout_ms = 1), &q),
-		     EINVAL, "peer_timeout_ms");
+	assert_fails(gpudx_rma_open(tenant, "rma://", RMA_OPTIONS(.peer_timeout_ns = 5000), &q),
+		     EINVAL, "10 ms to 20 s, not 5000 ns");
 	assert_fails(gpudx_rx_open(tenant, "rma://", NULL, &q), EPROTONOSUPPORT, "gpudx_rma_open");
 	assert_int_equal(daemon_usage().host_bytes, 0);
 	assert_ok(gpudx_rma_open(tenant, "RMA://Local", NULL, &q));
@@ -90,7 +90,7 @@ TEST(each_kind_of_queue_refuses_the_calls_of_the_other)
 	assert_fails(gpudx_reserve(q, &packet, 1, 0), EINVAL, "no packets");
 	assert_fails(gpudx_flush(q, 0), EINVAL, "no packets");
 	assert_fails(gpudx_queue_fd(q), EINVAL, "no packets");
-	assert_fails(gpudx_queue_descriptor(q, GPUDX_DESCRIPTOR_VERSION, &for_packets), EINVAL,
+	assert_fails(gpudx_queue_get_descriptor(q, GPUDX_DESCRIPTOR_VERSION, &for_packets), EINVAL,
 		     "no packets");
 	assert_fails(gpudx_stream_open(&q, 1,
 				       &(struct gpudx_stream_options){

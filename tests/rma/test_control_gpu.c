@@ -1,5 +1,5 @@
 /* The control calls for kernels, on the model of libcuda. */
-#include <gpudx/rma_ring.h>
+#include <gpudx/detail/rma_ring.h>
 
 #include "tests/models/cuda/model.h"
 #include "tests/rma/control_ends.h"

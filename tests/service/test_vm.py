@@ -86,7 +86,7 @@ def test_a_connection_starts_the_service(machine):
 
 
 def test_a_member_runs_the_demos_job(machine):
-    serve = "gpudx-matmul serve udp://127.0.0.1:0 --memory 32M --expiry 100 --json"
+    serve = "gpudx-matmul serve udp://127.0.0.1:0 --heap 32M --expiry 100 --json"
     server = machine.start("alice", serve)
     url = json.loads(server.wait_while_running(server.lines)[0])["url"]
     (rx,) = (queue for queue in machine.ctl("queues")["queues"] if queue["direction"] == "rx")

@@ -2,7 +2,7 @@
 #ifndef MATMUL_ATOMIC_H
 #define MATMUL_ATOMIC_H
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #ifdef __CUDACC__

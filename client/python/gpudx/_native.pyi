@@ -135,7 +135,7 @@ class Queue:
         flags: int,
         channels: int,
         slots: int,
-        peer_timeout_ms: int,
+        peer_timeout_ns: int,
         window: int,
         regions: dict[int, Region],
         /,

@@ -8,8 +8,8 @@ with rma.Queue() as q:
     q.wait_signal(region.place, 1)
 """
 
+import dataclasses
 import enum
-import math
 import operator
 import os
 import sys
@@ -55,12 +55,13 @@ class How(TypedDict, total=False):
     """More follows, so the device need not hear of this yet."""
 
 
-class View(NamedTuple):
-    """Items of a type, whose displacement 0 is byte `origin` of the buffer or tensor."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class View:
+    """`count` items of a type, whose displacement 0 is byte `origin` of the buffer or tensor."""
 
     type: types.Type
     buffer: "Buffer | types._Tensor"
-    items: int = 1
+    count: int = 1
     origin: int = 0
 
 
@@ -212,7 +213,7 @@ class Queue:
             _BUSY_POLL if busy_poll else 0,
             _count("channels", channels, 32),
             _count("slots", slots, 32),
-            min(math.ceil(_nanoseconds("peer_timeout", peer_timeout) / 1e6), 2**32 - 1),
+            _nanoseconds("peer_timeout", peer_timeout),
             _count("window", window, 63),
             self._attached,
         )
@@ -223,9 +224,12 @@ class Queue:
         self.device = _device(self._gpu)
         self.url, self.driver, self.why = map(os.fsdecode, texts)
 
-    def region(self, nbytes: int, *, host: bool = False) -> Region:
-        """On the queue's device, or on the host. It lasts until it or the queue is closed."""
-        return Region(self, _word("nbytes", nbytes), None if host else self._gpu)
+    def region(self, nbytes: int, *, memory: Memory = "auto") -> Region:
+        """Lasts until it or the queue is closed. "auto" is the queue's own device."""
+        chosen = get_args(Memory)[_choice("memory", memory, get_args(Memory))]
+        if chosen == "gpu" and self._gpu is None:
+            raise ValueError('a region on the GPU needs a queue with memory="gpu"')
+        return Region(self, _word("nbytes", nbytes), None if chosen == "host" else self._gpu)
 
     def offer(self) -> Peer:
         return Peer(self)
@@ -385,7 +389,7 @@ def _view(data: "_Data", stream: int) -> tuple[_native.Type, Any, int | None, in
         return types.BYTE._handle, types._memory("buffer", data, stream), None, 0
     if not isinstance(data.type, types.Type):
         raise TypeError(f"a view takes a type of gpudx.types, not {type(data.type).__name__}")
-    where = types._int64("items", data.items), types._int64("origin", data.origin)
+    where = types._int64("count", data.count), types._int64("origin", data.origin)
     return data.type._handle, types._memory("buffer", data.buffer, stream), *where
 
 

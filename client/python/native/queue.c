@@ -99,8 +99,8 @@ static PyObject *queue_new(PyTypeObject *class, PyObject *args, PyObject *Py_UNU
 	int r;
 
 	if (!self ||
-	    !PyArg_ParseTuple(args, "szIIIIIkO!", &url, &name, &options.memory, &options.flags,
-			      &options.channels, &options.slots, &options.peer_timeout_ms,
+	    !PyArg_ParseTuple(args, "szIIIIkkO!", &url, &name, &options.memory, &options.flags,
+			      &options.channels, &options.slots, &options.peer_timeout_ns,
 			      &self->window, &PyDict_Type, &regions))
 		return NULL;
 	if (!(self->home = malloc(sizeof(*self->home))))

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 struct receiver {
 	pthread_mutex_t turnstile, lock;

@@ -1,7 +1,7 @@
 /* gpudx._native.Stream: a receiver, called without the GIL. _stream.py checks the arguments. */
 #include "client/python/native/native.h"
 
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 
 #include "client/python/native/receiver.h"
 

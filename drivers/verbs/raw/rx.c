@@ -149,7 +149,7 @@ static void take(struct raw_rx *rx, const struct arrival *a, uint64_t now)
 
 	in->posted--;
 	if (cause == DROP_NONE) {
-		struct gpudx_ring_meta meta = { d.from, arrival_time(rx, a->stamp, now) };
+		struct gpudx_ring_meta meta = { { d.from }, arrival_time(rx, a->stamp, now) };
 
 		if (d.from.ip[0] == 0xfe && (d.from.ip[1] & 0xc0) == 0x80)
 			meta.peer.scope = rx->link.iface;

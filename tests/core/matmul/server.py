@@ -28,10 +28,10 @@ def helper(name):
 def command_for(kind):
     if kind == "gpu":
         wrapper = shlex.split(os.environ.get("GPUDX_GPU_WRAPPER", ""))
-        return [*wrapper, "gpudx-matmul", "serve", "--device=gpu"]
+        return [*wrapper, "gpudx-matmul", "serve", "--memory=gpu"]
     if kind == "teams":
-        return [helper("matmul-teams"), "serve", "--device=cpu", "--blocks=3"]
-    return ["gpudx-matmul", "serve", "--device=cpu"]
+        return [helper("matmul-teams"), "serve", "--memory=host", "--blocks=3"]
+    return ["gpudx-matmul", "serve", "--memory=host"]
 
 
 def in_order(kind):
@@ -43,7 +43,7 @@ class Server:
     def __init__(self, kind, daemon, *args, url="udp://127.0.0.1:0"):
         self.kind = kind
         self.process = subprocess.Popen(
-            [*command_for(kind), url, "--json", "--memory=64M", *map(str, args)],
+            [*command_for(kind), url, "--json", "--heap=64M", *map(str, args)],
             # The server must overrule this.
             env={**daemon.env, "NVIDIA_TF32_OVERRIDE": "1"},
             stdout=subprocess.PIPE,

@@ -1,7 +1,7 @@
 /* The proxy between a tenant's ring code and a back end that aborts on anything out of bounds. */
 #pragma once
 
-#include <gpudx/rma_ring.h>
+#include <gpudx/detail/rma_ring.h>
 
 #include "dataplane/rma/proxy.h"
 

@@ -43,7 +43,7 @@ static void deliver(void)
 	taken++;
 }
 
-/* One step of <gpudx/rma_wait.cuh>. `leaves_in` is how long a wait lasts, or 0 for ever. */
+/* One step of <gpudx/detail/rma_wait.cuh>. `leaves_in` is how long a wait lasts, or 0 for ever. */
 static void act_as_waiter(unsigned leaves_in, bool refuses)
 {
 	bool has_mail = ticket % 2 && box.fields[0][0] >> 32 == ticket;

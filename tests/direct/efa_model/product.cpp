@@ -2,7 +2,7 @@
 
 #include "tests/models/simt/simt.h"
 
-#include <gpudx/efa.cuh>
+#include <gpudx/detail/efa.cuh>
 
 namespace efa = gpudx::detail::efa;
 

@@ -1,7 +1,7 @@
-/* The calls of <gpudx/efa.cuh>, made by one thread of a kernel that runs on the CPU. */
+/* The calls of <gpudx/detail/efa.cuh>, made by one thread of a kernel that runs on the CPU. */
 #pragma once
 
-#include <gpudx/raw_layout.h>
+#include <gpudx/detail/raw_layout.h>
 
 #ifdef __cplusplus
 extern "C" {

@@ -2,7 +2,7 @@
  * libefa and a kernel post the same requests, each on a queue pair of its own, and their rings and
  * doorbells must agree. Keys and addresses are random, so the model fails every request.
  */
-#include <gpudx/efa.h>
+#include <gpudx/detail/efa.h>
 #include <string.h>
 
 #include "tests/direct/efa_model/product.h"

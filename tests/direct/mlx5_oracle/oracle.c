@@ -1,7 +1,7 @@
-/* <gpudx/mlx5.h> against the unmodified libmlx5, which posts to the ConnectX model. */
+/* <gpudx/detail/mlx5.h> against the unmodified libmlx5, which posts to the ConnectX model. */
 #include <infiniband/mlx5dv.h>
 
-#include <gpudx/mlx5.h>
+#include <gpudx/detail/mlx5.h>
 
 #include "tests/harness/check.h"
 #include "tests/models/mlx5/connectx.h"

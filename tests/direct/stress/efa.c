@@ -1,7 +1,7 @@
 /* The stress test on the EFA model, which reorders. Queues take the kinds of entry in turn. */
 #include <stdlib.h>
 
-#include <gpudx/efa.h>
+#include <gpudx/detail/efa.h>
 
 #include "tests/direct/stress/stress.h"
 #include "tests/models/efa/engine.h"

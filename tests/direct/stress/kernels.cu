@@ -1,5 +1,5 @@
-#include <gpudx/efa.cuh>
-#include <gpudx/mlx5.cuh>
+#include <gpudx/detail/efa.cuh>
+#include <gpudx/detail/mlx5.cuh>
 
 #include "dataplane/kernel.cuh"
 #include "tests/direct/stress/kernels.h"

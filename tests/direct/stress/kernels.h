@@ -1,8 +1,8 @@
 /* What the stress test's threads post, for any NIC. */
 #pragma once
 
-#include <gpudx/raw_layout.h>
-#include <gpudx/sync.h>
+#include <gpudx/detail/raw_layout.h>
+#include <gpudx/detail/sync.h>
 
 #define STRESS_ROUND 16U /* operations of a thread between two drains, each on a cell of its own   \
 			  */

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <gpudx/mlx5.h>
+#include <gpudx/detail/mlx5.h>
 
 #include "tests/direct/stress/stress.h"
 #include "tests/models/mlx5/connectx.h"

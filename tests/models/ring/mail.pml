@@ -1,6 +1,6 @@
 /*
- * An RMA queue's mailbox, for spin. It follows <gpudx/rma_wait.cuh>, drivers/rma/mail.h and the
- * stager's adds, a step for each access to shared memory.
+ * An RMA queue's mailbox, for spin. It follows <gpudx/detail/rma_wait.cuh>, drivers/rma/mail.h
+ * and the stager's adds, a step for each access to shared memory.
  *
  * The daemon has PACKETS puts to make, each with a signal of 1. CLAIMERS threads wait twice each,
  * and may give up at any time. With CRASHES, a thread may be unable to reach a letter's places.

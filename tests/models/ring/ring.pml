@@ -1,5 +1,5 @@
 /*
- * The ring protocol, for spin: what rx.pml and tx.pml share. It follows <gpudx/ring.h>,
+ * The ring protocol, for spin: what rx.pml and tx.pml share. It follows <gpudx/detail/ring.h>,
  * client/datapath.c, common/bell.h and dataplane/ring.c, a step for each access to shared memory.
  * docs/testing.md says what is left out.
  *

@@ -1,5 +1,5 @@
 /*
- * Many producers on an RMA channel, for spin. It follows <gpudx/rma_ring.h> and
+ * Many producers on an RMA channel, for spin. It follows <gpudx/detail/rma_ring.h> and
  * dataplane/rma/proxy.c, a step for each access to shared memory.
  *
  * CLAIMERS producers post PACKETS operations among them, one or two at a time as lanes do, and

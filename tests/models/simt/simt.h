@@ -12,7 +12,7 @@
 /* A thread that waits lets the others run. */
 #define gpudx_pause gpudx_cpu_pause
 #define gpudx_sys_pause gpudx_cpu_sys_pause
-#include <gpudx/sync.h>
+#include <gpudx/detail/sync.h>
 #undef gpudx_pause
 #undef gpudx_sys_pause
 #define gpudx_pause() __nanosleep(0)

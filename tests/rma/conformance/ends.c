@@ -47,7 +47,7 @@ struct end *open_end(enum side side, struct shape shape)
 		.memory = shape.is_plain ? GPUDX_MEMORY_HOST : settings.queues,
 		.channels = CHANNELS,
 		.slots = shape.slots,
-		.peer_timeout_ms = shape.peer_timeout_ms ?: USUAL_PEER_TIMEOUT_MS,
+		.peer_timeout_ns = (shape.peer_timeout_ms ?: USUAL_PEER_TIMEOUT_MS) * GPUDX_MS,
 	};
 	struct end *e = &ends[end_count];
 	uint64_t noise = (uint64_t)scramble(++draws) << 1 | 1;

@@ -1,8 +1,8 @@
 /* What the suite asks of whoever posts: CPU code, a stream, or its kernels. */
 #pragma once
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/place.h>
-#include <gpudx/sync.h>
 
 #define BLOCK_THREADS 96
 #define CROWD_BLOCKS 4

@@ -47,7 +47,7 @@ struct gpudx_queue *open_on(const char *url, unsigned traits, uint32_t timeout_m
 {
 	struct gpudx_rma_options options = { .size = sizeof(options),
 					     .memory = GPUDX_MEMORY_HOST,
-					     .peer_timeout_ms = timeout_ms };
+					     .peer_timeout_ns = timeout_ms * GPUDX_MS };
 	struct gpudx_queue *q;
 
 	nic->traits = traits;

@@ -15,8 +15,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/gpudx.h>
-#include <gpudx/sync.h>
 
 #include "tests/harness/pattern.h"
 

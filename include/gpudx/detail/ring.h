@@ -12,8 +12,8 @@
 #ifndef GPUDX_RING_H
 #define GPUDX_RING_H
 
+#include <gpudx/detail/sync.h>
 #include <gpudx/packet.h>
-#include <gpudx/sync.h>
 
 /* Each part has its own pair of cache lines. */
 struct gpudx_ring_header {
@@ -27,7 +27,10 @@ struct gpudx_ring_header {
 };
 
 struct __attribute__((aligned(16))) gpudx_ring_meta {
-	struct gpudx_address peer;
+	union {
+		struct gpudx_address peer;
+		struct gpudx_fpga_origin fpga;
+	};
 	uint64_t time_ns;
 };
 
@@ -259,8 +262,7 @@ GPUDX_INLINE uint64_t gpudx_rx_word(const struct gpudx_descriptor *q, struct gpu
 
 	if (i == 0 && span.word)
 		return span.word;
-	/* The word was stored before the limit that opened it, so this takes one try in practice.
-	 */
+	/* The word was stored before the limit that opened it, so one try is usual. */
 	while (!gpudx_rx_peek(q, span.first + i, &word))
 		if (gpudx_expired(&start, GPUDX_MS / 100))
 			return 0;
@@ -271,8 +273,9 @@ GPUDX_INLINE struct gpudx_packet gpudx_rx_packet(const struct gpudx_descriptor *
 						 uint64_t word)
 {
 	struct gpudx_ring_meta meta = q->meta[gpudx_ring_slot(q->slot_bits, seq)];
-	struct gpudx_packet packet = { q->data + (uint32_t)word, gpudx_word_size(word), seq,
-				       meta.time_ns, meta.peer };
+	struct gpudx_packet packet = {
+		q->data + (uint32_t)word, gpudx_word_size(word), seq, meta.time_ns, { meta.peer }
+	};
 
 	return packet;
 }
@@ -280,7 +283,7 @@ GPUDX_INLINE struct gpudx_packet gpudx_rx_packet(const struct gpudx_descriptor *
 GPUDX_INLINE struct gpudx_packet gpudx_tx_packet(const struct gpudx_descriptor *q, uint32_t seq)
 {
 	uint8_t *data = q->data + (uint64_t)gpudx_ring_slot(q->slot_bits, seq) * q->stride;
-	struct gpudx_packet packet = { data, q->max_packet, seq, 0, { { { 0 } }, 0, 0 } };
+	struct gpudx_packet packet = { data, q->max_packet, seq, 0, { { { { 0 } }, 0, 0 } } };
 
 	return packet;
 }
@@ -302,7 +305,7 @@ GPUDX_INLINE void gpudx_tx_send(const struct gpudx_descriptor *q, const struct g
 		kind = GPUDX_TX_TOO_LARGE;
 		size = 0;
 	} else if (packet->peer.port || packet->time_ns) {
-		struct gpudx_ring_meta meta = { packet->peer, packet->time_ns };
+		struct gpudx_ring_meta meta = { { packet->peer }, packet->time_ns };
 
 		q->meta[gpudx_ring_slot(q->slot_bits, packet->seq)] = meta;
 		kind = packet->time_ns ? GPUDX_TX_TIMED : GPUDX_TX_TO_PEER;

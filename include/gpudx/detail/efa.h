@@ -8,8 +8,8 @@
 #ifndef GPUDX_EFA_H
 #define GPUDX_EFA_H
 
-#include <gpudx/raw_layout.h>
-#include <gpudx/sync.h>
+#include <gpudx/detail/raw_layout.h>
+#include <gpudx/detail/sync.h>
 
 /* Words of `scratch` for each entry: the values, then the tags that 16-bit ids have no room for. */
 #define GPUDX_EFA_SCRATCH_WORDS 2

@@ -8,9 +8,9 @@
 #ifndef GPUDX_RMA_RING_H
 #define GPUDX_RMA_RING_H
 
+#include <gpudx/detail/ring.h>
+#include <gpudx/detail/rma_layout.h>
 #include <gpudx/place.h>
-#include <gpudx/ring.h>
-#include <gpudx/rma_layout.h>
 
 #define GPUDX_RMA_Q const struct gpudx_rma_descriptor *q
 

@@ -18,8 +18,8 @@
 #ifndef GPUDX_MLX5_CUH
 #define GPUDX_MLX5_CUH
 
-#include <gpudx/mlx5.h>
-#include <gpudx/raw_post.cuh>
+#include <gpudx/detail/mlx5.h>
+#include <gpudx/detail/raw_post.cuh>
 
 namespace gpudx::detail::mlx5
 {

@@ -13,8 +13,8 @@
 #ifndef GPUDX_RMA_RAW_CUH
 #define GPUDX_RMA_RAW_CUH
 
-#include <gpudx/efa.cuh>
-#include <gpudx/mlx5.cuh>
+#include <gpudx/detail/efa.cuh>
+#include <gpudx/detail/mlx5.cuh>
 
 namespace gpudx::detail
 {
@@ -84,7 +84,7 @@ __device__ __forceinline__ raw_site site_of(const gpudx_rma_descriptor &q, const
 		 how.channel, how.timeout_ns ? how.timeout_ns : GPUDX_RMA_TIMEOUT };
 }
 
-/* For the steps of <gpudx/rma_ring.h> that need no more of a descriptor. */
+/* For the steps of <gpudx/detail/rma_ring.h> that need no more of a descriptor. */
 __device__ __forceinline__ gpudx_rma_descriptor descriptor_of(const raw_site &s)
 {
 	return { 0, 0, 0, 0, s.header, nullptr, 0, s.state };

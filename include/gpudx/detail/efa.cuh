@@ -7,8 +7,8 @@
 #ifndef GPUDX_EFA_CUH
 #define GPUDX_EFA_CUH
 
-#include <gpudx/efa.h>
-#include <gpudx/raw_post.cuh>
+#include <gpudx/detail/efa.h>
+#include <gpudx/detail/raw_post.cuh>
 
 namespace gpudx::detail::efa
 {

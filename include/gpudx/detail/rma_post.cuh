@@ -2,8 +2,8 @@
 #ifndef GPUDX_RMA_POST_CUH
 #define GPUDX_RMA_POST_CUH
 
+#include <gpudx/detail/rma_ring.h>
 #include <gpudx/device.cuh>
-#include <gpudx/rma_ring.h>
 
 namespace gpudx::detail
 {

@@ -2,8 +2,8 @@
 #ifndef GPUDX_RAW_POST_CUH
 #define GPUDX_RAW_POST_CUH
 
-#include <gpudx/raw_layout.h>
-#include <gpudx/rma_post.cuh>
+#include <gpudx/detail/raw_layout.h>
+#include <gpudx/detail/rma_post.cuh>
 
 namespace gpudx::detail
 {

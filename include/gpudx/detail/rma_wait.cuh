@@ -2,7 +2,7 @@
 #ifndef GPUDX_RMA_WAIT_CUH
 #define GPUDX_RMA_WAIT_CUH
 
-#include <gpudx/rma_raw.cuh>
+#include <gpudx/detail/rma_raw.cuh>
 
 namespace gpudx::detail
 {

@@ -17,8 +17,8 @@
 #ifndef GPUDX_MLX5_H
 #define GPUDX_MLX5_H
 
-#include <gpudx/raw_layout.h>
-#include <gpudx/sync.h>
+#include <gpudx/detail/raw_layout.h>
+#include <gpudx/detail/sync.h>
 
 #define GPUDX_MLX5_ENTRY_BYTES 64 /* in both rings */
 #define GPUDX_MLX5_SEGMENTS 4     /* of an entry */
