@@ -118,7 +118,8 @@ uint32_t board_read32(struct board *board, uint32_t offset)
 
 void board_write32(struct board *board, uint32_t offset, uint32_t value)
 {
-	atomic_fetch_add_explicit(&board->writes, 1, memory_order_relaxed);
+	/* A locked add would wait for the write before. Two threads at once may lose a count. */
+	atomic_store_explicit(&board->writes, board->writes + 1, memory_order_relaxed);
 	if (answers(board, offset))
 		board->ops->write32(board, offset, value);
 }

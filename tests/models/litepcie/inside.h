@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "tests/models/litepcie/layout.h"
+#include "tests/models/litepcie/turn.h"
 
 #define WORD_BYTES 8
 #define MAX_PIECE_BYTES 512 /* of one write or read request */
@@ -69,39 +70,6 @@ static inline uint32_t draw(uint64_t *state, uint32_t bound)
 	z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
 	z = (z ^ z >> 27) * 0x94d049bb133111eb;
 	return (uint32_t)((z ^ z >> 31) >> 32) % bound;
-}
-
-/* A mutex that a busy board_run() cannot keep from a register access. */
-struct turn {
-	pthread_mutex_t mutex;
-	atomic_uint waiters;
-};
-
-static inline void turn_init(struct turn *turn)
-{
-	turn->mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-}
-
-static inline void turn_take(struct turn *turn)
-{
-	unsigned tries = 4000; /* a turn is short, and waking from a sleep would bound the rate */
-
-	turn->waiters++;
-	while (tries && pthread_mutex_trylock(&turn->mutex) != 0)
-		tries--;
-	if (!tries)
-		pthread_mutex_lock(&turn->mutex);
-	turn->waiters--;
-}
-
-static inline bool turn_try(struct turn *turn)
-{
-	return !turn->waiters && pthread_mutex_trylock(&turn->mutex) == 0;
-}
-
-static inline void turn_end(struct turn *turn)
-{
-	pthread_mutex_unlock(&turn->mutex);
 }
 
 /* User logic. Positions and lengths are whole words. */

@@ -249,8 +249,8 @@ static void write32(struct board *board, uint32_t offset, uint32_t value)
 	atomic_store_explicit(word, value, memory_order_release);
 	if (meaning->role == PUSH) {
 		table_push(&channel->engines[meaning->direction], word[-2], word[-1], value);
-		if (!channel->is_stirred)
-			channel->is_stirred = true;
+		/* Like a posted write, it does not wait for the threads that poll these words. */
+		atomic_store_explicit(&channel->is_stirred, true, memory_order_release);
 	} else if (meaning->role == SOC_RESET && value & 1) {
 		reset(board);
 	} else if (meaning->role == MSI_ENABLE && model->msi_vector) {
@@ -283,7 +283,7 @@ static bool run_channel(struct channel *channel)
 		sched_yield();
 		return true;
 	}
-	channel->is_stirred = false;
+	atomic_exchange(&channel->is_stirred, false);
 	channel->ticks++;
 	for (unsigned way = 0; way < 2 && !channel->board->is_gone; way++)
 		is_busy |= move(&channel->engines[way]);

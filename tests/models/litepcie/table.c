@@ -46,7 +46,7 @@ void table_push(struct engine *engine, uint32_t high, uint32_t low, uint32_t upp
 	else
 		descriptor.dropped = upper_address;
 	engine->table[pushed % BOARD_TABLE_DEPTH] = descriptor;
-	engine->pushed = pushed + 1;
+	atomic_store_explicit(&engine->pushed, pushed + 1, memory_order_release);
 }
 
 void table_reset(struct engine *engine)

@@ -10,6 +10,7 @@
 #include "common/list.h"
 #include "tests/models/dma/engine.h"
 #include "tests/models/litepcie/standin/standin.h"
+#include "tests/models/litepcie/turn.h"
 
 /* The daemon's, and so missing if something else is started with this library. */
 #pragma weak cuda
@@ -19,7 +20,8 @@ struct peer {
 	struct memory gpu;
 	struct engine engine;
 	bool is_prompt;
-	pthread_mutex_t lock, landing;
+	pthread_mutex_t landing;
+	struct turn turn; /* for the list, to which each of the board's threads adds */
 	size_t count, room;
 	struct range {
 		uint64_t offset, bytes;
@@ -57,12 +59,12 @@ static void land(struct peer *p)
 	size_t count;
 
 	pthread_mutex_lock(&p->landing);
-	pthread_mutex_lock(&p->lock);
+	turn_take(&p->turn);
 	held = p->held;
 	count = p->count;
 	p->held = NULL;
 	p->count = p->room = 0;
-	pthread_mutex_unlock(&p->lock);
+	turn_end(&p->turn);
 	if (count) {
 		qsort(held, count, sizeof(*held), by_offset);
 		engine_begin(&p->engine);
@@ -125,7 +127,7 @@ struct peer *peer_open(const struct slot *slot, int dma_buf, uint64_t bytes, voi
 	if (!p || dma_buf != exported.fd || bytes > exported.gpu.size)
 		standin_abort("that is not the dma-buf that CUDA gave");
 	p->gpu = exported.gpu;
-	pthread_mutex_init(&p->lock, NULL);
+	turn_init(&p->turn);
 	pthread_mutex_init(&p->landing, NULL);
 	if (engine_open(&p->engine, &p->gpu, &error) < 0)
 		standin_abort("%s", error.message);
@@ -162,7 +164,7 @@ void peer_written(struct peer *p, uint64_t offset, size_t length)
 {
 	if (p->is_prompt)
 		return;
-	pthread_mutex_lock(&p->lock);
+	turn_take(&p->turn);
 	if (p->count == p->room) {
 		p->room = 2 * p->room + 256;
 		p->held = reallocarray(p->held, p->room, sizeof(*p->held));
@@ -173,7 +175,7 @@ void peer_written(struct peer *p, uint64_t offset, size_t length)
 		p->held[p->count - 1].bytes += length;
 	else
 		p->held[p->count++] = (struct range){ offset, length };
-	pthread_mutex_unlock(&p->lock);
+	turn_end(&p->turn);
 }
 
 void peer_fetch(struct peer *p, const struct gpudx_litepcie_buffer *buffers, uint32_t count)
