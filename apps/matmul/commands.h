@@ -10,7 +10,7 @@ struct serve_options {
 	enum gpudx_memory memory;
 	bool chunked, busy_poll, json;
 	uint16_t reply_port;
-	unsigned blocks; /* or 0 */
+	unsigned blocks;     /* or 0 */
 	uint64_t heap_bytes; /* or 0 */
 	uint64_t expiry_ns, pace_ns;
 };

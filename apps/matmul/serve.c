@@ -82,7 +82,7 @@ static int pick_device(struct service *s)
 {
 	enum gpudx_memory memory = s->options->memory;
 	int r = memory == GPUDX_MEMORY_HOST ? matmul_fail(-ENODEV, "--memory host")
-				     : gpu_open(s->options->blocks, &s->gpu);
+					    : gpu_open(s->options->blocks, &s->gpu);
 
 	if (r == 0) {
 		s->blas = "cuBLAS";

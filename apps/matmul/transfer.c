@@ -333,9 +333,8 @@ static void on_refusal(struct matmul_client *c, struct slot *s, enum matmul_type
 		start_afresh(c, s);
 	} else if (type == MATMUL_TOO_LARGE) {
 		transfer_end(c, s,
-			     matmul_fail(-EFBIG,
-					 "%u x %u x %u needs more than the server's --heap", h->m,
-					 h->k, h->n));
+			     matmul_fail(-EFBIG, "%u x %u x %u needs more than the server's --heap",
+					 h->m, h->k, h->n));
 	}
 }
 

@@ -119,8 +119,8 @@ int gpudx_queue_reopen(struct gpudx_queue *q);
 
 /* The strings live as long as the queue. */
 struct gpudx_queue_info {
-	size_t size; /* sizeof this struct */
-	uint64_t id; /* as gpudxctl shows it; 0 for a file */
+	size_t size;     /* sizeof this struct */
+	uint64_t id;     /* as gpudxctl shows it; 0 for a file */
 	uint32_t memory; /* GPUDX_MEMORY_HOST or GPUDX_MEMORY_GPU */
 	uint32_t slots;
 	uint64_t ring_bytes;

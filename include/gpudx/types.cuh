@@ -8,8 +8,8 @@
 #ifndef GPUDX_TYPES_CUH
 #define GPUDX_TYPES_CUH
 
-#include <gpudx/device.cuh>
 #include <gpudx/detail/walk.h>
+#include <gpudx/device.cuh>
 
 namespace gpudx
 {

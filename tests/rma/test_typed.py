@@ -160,6 +160,9 @@ def test_wrong_arguments_are_named(q):
     with pytest.raises(ValueError, match="given 2 items, but returned 1"):
         q.connect_all(2, lambda blobs: blobs[:1])
     with rma.Queue(memory="host", window=5000) as other:
+        assert other.region(8, memory="host").device == "cpu"
+        with pytest.raises(ValueError, match="needs a queue with"):
+            other.region(8, memory="gpu")
         with pytest.raises(ValueError, match="another queue"):
             other.exchange([(peer, b"a")])
         with pytest.raises(ValueError, match=r"power of two .* not 5000"):
