@@ -129,7 +129,8 @@ __device__ uint32_t await_doorbell(const direct_run &run, const gpudx_raw_geomet
 	for (uint64_t start = 0;; gpudx_pause()) {
 		if (uint32_t count = Nic::waiting(g, taken))
 			return count;
-		if (gpudx_dev_load_acquire64(&run.totals->finished) == run.blocks * run.warps ||
+		if (gpudx_dev_load_acquire64(&run.totals->finished) ==
+			    uint64_t{ run.blocks } * run.warps ||
 		    gpudx_expired(&start, run.timeout_ns))
 			return Nic::waiting(g, taken);
 	}

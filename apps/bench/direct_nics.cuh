@@ -28,7 +28,7 @@ struct entry {
 				 (size_t)(index % (1U << g.entry_bits)) * 4;
 
 #pragma unroll
-		for (int i = 0; i < 4; i++) {
+		for (size_t i = 0; i < 4; i++) {
 			ulonglong2 pair = __ldcg(at + i);
 
 			words[2 * i] = pair.x;
@@ -153,7 +153,7 @@ struct efa {
 			detail::efa::reap<version>(q, { group });
 		else if (end <= rung + g.max_batch)
 			return true;
-		if (end > rung + 2 * g.max_batch)
+		if (end > rung + uint64_t{ 2 } * g.max_batch)
 			__nanosleep(min((uint32_t)(end - rung) * 8, 65536U));
 		return false;
 	}

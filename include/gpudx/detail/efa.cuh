@@ -42,14 +42,13 @@ __device__ __forceinline__ bool try_to_ring(gpudx_raw_queue *q, const gpudx_raw_
 	return true;
 }
 
-/* Returns once the device has been told of `count` requests. One ring serves all that are written.
- */
+/* Returns once the device knows of `count` requests. One ring serves all that are written. */
 __device__ __forceinline__ void ring(gpudx_raw_queue *q, const gpudx_raw_geometry &g,
 				     uint64_t count)
 {
 	for (uint64_t rung; (rung = gpudx_dev_load64(GPUDX_EFA_RUNG(q))) / 2 < count;) {
 		/* Those far down the line leave the words to the few whose turn is near. */
-		if (count - rung / 2 > 2 * g.max_batch) {
+		if (count - rung / 2 > uint64_t{ 2 } * g.max_batch) {
 			__nanosleep(longest_nap_ns);
 		} else if (rung % 2 == 0) {
 			uint64_t written = gpudx_dev_load_acquire64(GPUDX_EFA_WRITTEN(q));
@@ -144,7 +143,7 @@ __device__ __forceinline__ void reap(gpudx_raw_queue *q, team t)
 #pragma unroll
 		for (uint32_t i = 0; i < at_once; i++)
 			heads[i] = gpudx_sys_load32(
-				gpudx_efa_completion_of(&g, next + i * t.size() + rank));
+				gpudx_efa_completion_of(&g, next + (i * t.size() + rank)));
 		count = t.size();
 #pragma unroll
 		for (uint32_t i = 0; i < at_once; i++) {
@@ -288,7 +287,7 @@ __device__ __forceinline__ void write_entries(const gpudx_raw_geometry &g, uint6
 		uint64_t low = 0, high = 0;
 
 #pragma unroll
-		for (uint32_t i = 0; i < 4; i++) {
+		for (size_t i = 0; i < 4; i++) {
 			uint64_t a = mine.words[2 * i], b = mine.words[2 * i + 1];
 
 			a = __shfl_sync(group, a, owner);
@@ -299,7 +298,7 @@ __device__ __forceinline__ void write_entries(const gpudx_raw_geometry &g, uint6
 		if (index >= count)
 			continue;
 
-		uint64_t *at = gpudx_efa_entry_of(&g, Version, first + index) + 2 * part;
+		uint64_t *at = gpudx_efa_entry_of(&g, Version, first + index) + size_t{ 2 } * part;
 
 		store_pair(at, low, high);
 		if (gpudx_efa_entry_bytes(&g, Version) > 64)

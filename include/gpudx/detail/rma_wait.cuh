@@ -87,6 +87,19 @@ __device__ __forceinline__ bool deliver(const gpudx_rma_descriptor &q, const awa
 	return true;
 }
 
+__device__ __forceinline__ int reason_to_stop(const gpudx_rma_descriptor &q, unsigned polls,
+					      uint64_t &start, uint64_t timeout_ns)
+{
+	uint32_t fault, ended;
+
+	gpudx_sys_load_acquire2x32(&q.header->fault, &fault, &ended);
+	if (int status = gpudx_rma_heed(&q, fault, ended))
+		return status;
+	if (gpudx_expired(&start, timeout_ns))
+		return -ETIMEDOUT;
+	return has_raw(q) && polls % polls_a_patrol == 0 ? try_again : 0;
+}
+
 /* The one waiter that reads the header, and takes mail, for them all. `offer` is open. */
 __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint64_t offer,
 					    const awaited &signal, uint64_t &start,
@@ -94,7 +107,6 @@ __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint6
 {
 	gpudx_rma_mailbox *box = &q.header->mailbox;
 	bool has_mailbox = q.flags & GPUDX_RMA_HAS_MAILBOX;
-	uint32_t fault, ended;
 	int status = 0;
 
 	if (has_mailbox)
@@ -124,14 +136,8 @@ __device__ __forceinline__ int watch_signal(const gpudx_rma_descriptor &q, uint6
 			offer += 2 * next_ticket;
 			gpudx_sys_store64(&box->offer, offer);
 		}
-		if (polls % polls_a_look == 0 || timeout_ns == 0) {
-			gpudx_sys_load_acquire2x32(&q.header->fault, &fault, &ended);
-			status = gpudx_rma_heed(&q, fault, ended);
-			if (!status && gpudx_expired(&start, timeout_ns))
-				status = -ETIMEDOUT;
-			if (!status && has_raw(q) && polls % polls_a_patrol == 0)
-				status = try_again;
-		}
+		if (polls % polls_a_look == 0 || timeout_ns == 0)
+			status = reason_to_stop(q, polls, start, timeout_ns);
 		gpudx_sys_pause();
 	}
 	offer += next_ticket;
