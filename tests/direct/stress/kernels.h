@@ -4,9 +4,8 @@
 #include <gpudx/detail/raw_layout.h>
 #include <gpudx/detail/sync.h>
 
-#define STRESS_ROUND                                                                               \
-	16U /* operations of a thread between two drains, each on a cell of its own                \
-	     */
+/* Operations of a thread between two drains, each on a cell of its own. */
+#define STRESS_ROUND 16U
 #define STRESS_TABLE 65536U
 #define STRESS_WRONG 1 /* a status: a cell did not hold what its operation should have left */
 
