@@ -32,6 +32,14 @@ groups:
         annotations:
           summary: "The old configuration still holds. gpudxctl reload shows the error."
 
+      # A port that restarts as a queue opens loses its link for seconds.
+      - alert: GpudxLinkDown
+        expr: gpudx_device_link_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Device {{ $labels.device }} has no link, or its port has not started."
+
       - alert: GpudxKernelDrops
         expr: rate(gpudx_device_dropped_packets_total{cause="kernel"}[2m]) > 0
         for: 5m

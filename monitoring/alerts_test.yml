@@ -74,6 +74,22 @@ tests:
               summary: "The old configuration still holds. gpudxctl reload shows the error."
       - {eval_time: 12m, alertname: GpudxReloadFailed, exp_alerts: []}
 
+  - name: "GpudxLinkDown, but not for a flap"
+    interval: 1m
+    input_series:
+      - series: gpudx_device_link_up{device="a"}
+        values: 1 0x9
+      - series: gpudx_device_link_up{device="b"}
+        values: 1 0 0 1 0 0 1
+    alert_rule_test:
+      - {eval_time: 2m, alertname: GpudxLinkDown, exp_alerts: []}
+      - eval_time: 5m
+        alertname: GpudxLinkDown
+        exp_alerts:
+          - exp_labels: {severity: critical, device: a}
+            exp_annotations:
+              summary: "Device a has no link, or its port has not started."
+
   - name: "GpudxKernelDrops, but not for one burst, or another cause"
     interval: 1m
     input_series:

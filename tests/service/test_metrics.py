@@ -373,9 +373,17 @@ def test_prometheus_sees_the_traffic_and_every_query_has_data(served, tenant, sh
             first = eventually(functools.partial(query, expression))[0]
             assert legend <= first["metric"].keys(), expression
         everything = (share / "alerts.yml").read_text() + " ".join(e for e, _ in queries)
-        for selector in set(SELECTOR.findall(everything)):
+        # This daemon has no port: see the next test.
+        for selector in set(SELECTOR.findall(everything)) - {"gpudx_device_link_up"}:
             eventually(functools.partial(query, selector))
 
         slow = 'ALERTS{alertname="GpudxTenantTooSlow"}'
         [alert] = eventually(lambda: send(port, 100, 60000) or query(slow))
         assert alert["metric"]["uid"] == str(os.getuid())
+
+
+def test_a_port_without_its_interface_reports_what_the_alert_looks_for(start_daemon, tmp_path):
+    (tmp_path / "conf").write_text("[device wire0]\ndriver = xdp\ninterface = gpudx-absent\n")
+    daemon = start_daemon("--config", tmp_path / "conf", "--metrics", "127.0.0.1:0")
+    [sample] = Scrape(ctl(daemon, "status")["metrics"]).all("device_link_up")
+    assert (sample.labels, sample.value) == ({"device": "wire0"}, 0)
