@@ -95,6 +95,7 @@ subdir('monitoring')
 subdir('apps')
 subdir('systemd')
 subdir('man')
+subdir('completions')
 if get_option('tests')
   subdir('tests')
 endif

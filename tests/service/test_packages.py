@@ -52,6 +52,15 @@ def test_each_package_has_its_programs():
     assert conffiles == "/etc/gpudx/gpudxd.conf\n"
 
 
+@pytest.mark.parametrize("name", ["gpudxd", "gpudx-tools"])
+def test_each_program_has_its_completions(name):
+    paths = contents(name)
+    for program in (path[8:] for path in paths if re.fullmatch("usr/bin/.+", path)):
+        assert f"usr/share/bash-completion/completions/{program}" in paths
+        assert f"usr/share/fish/vendor_completions.d/{program}.fish" in paths
+        assert f"usr/share/zsh/vendor-completions/_{program}" in paths
+
+
 @pytest.mark.parametrize(("mpi", "other"), [("openmpi", "mpich"), ("mpich", "openmpi")])
 def test_a_preload_needs_only_its_own_mpi(mpi, other):
     assert any(path.endswith(f"/gpudx/libgpudx-{mpi}.so") for path in contents(f"gpudx-{mpi}"))
