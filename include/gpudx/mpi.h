@@ -17,7 +17,7 @@ static inline int gpudx_type_from_mpi(MPI_Datatype type, struct gpudx_type **ret
 	struct gpudx_mpi_tally tally = { 0, 0 };
 
 	if (type == MPI_DATATYPE_NULL)
-		return gpudx_set_error(-EINVAL, "the datatype is MPI_DATATYPE_NULL");
+		return gpudx_mpi_fail(-EINVAL, "the datatype is MPI_DATATYPE_NULL");
 	return gpudx_mpi_import(type, 0, &tally, ret);
 }
 

@@ -28,10 +28,11 @@ struct gpudx_mpi_recipe {
 	MPI_Count int_count, address_count, large_count, type_count;
 };
 
-static inline int gpudx_mpi_no_memory(void)
+/* Lets a compiler see that a failure stays one. */
+static inline int gpudx_mpi_fail(int status, const char *message)
 {
-	gpudx_set_error(-ENOMEM, "out of memory");
-	return -ENOMEM;
+	gpudx_set_error(status, message);
+	return status;
 }
 
 /* Returns whether the type is derived. */
@@ -85,7 +86,7 @@ static inline int gpudx_mpi_contents(MPI_Datatype type, struct gpudx_mpi_recipe 
 					       (int)r->type_count, ints, addresses, r->types);
 #endif
 		if (result != MPI_SUCCESS)
-			result = gpudx_set_error(-EINVAL, "MPI_Type_get_contents() failed");
+			result = gpudx_mpi_fail(-EINVAL, "MPI_Type_get_contents() failed");
 		for (MPI_Count i = 0; i < r->int_count; i++)
 			r->numbers[i < lead ? i : i + r->large_count] = ints[i];
 		for (MPI_Count i = 0; i < r->large_count; i++)
@@ -93,7 +94,7 @@ static inline int gpudx_mpi_contents(MPI_Datatype type, struct gpudx_mpi_recipe 
 		for (MPI_Count i = 0; i < r->address_count; i++)
 			r->numbers[r->int_count + r->large_count + i] = addresses[i];
 	} else {
-		result = gpudx_mpi_no_memory();
+		result = gpudx_mpi_fail(-ENOMEM, "out of memory");
 	}
 	free(ints);
 	free(addresses);
@@ -129,7 +130,7 @@ static inline int gpudx_mpi_darray(int64_t *n, struct gpudx_type *of, struct gpu
 	const int64_t *psizes = dargs + axes;
 
 	if (axes > GPUDX_TYPE_MAX_AXES)
-		return gpudx_set_error(-E2BIG, "the darray has more than GPUDX_TYPE_MAX_AXES axes");
+		return gpudx_mpi_fail(-E2BIG, "the darray has more than GPUDX_TYPE_MAX_AXES axes");
 	for (int64_t i = 0; i < axes; i++) {
 		how[i] = distribs[i] == MPI_DISTRIBUTE_BLOCK    ? GPUDX_DISTRIBUTE_BLOCK
 			 : distribs[i] == MPI_DISTRIBUTE_CYCLIC ? GPUDX_DISTRIBUTE_CYCLIC
@@ -171,7 +172,7 @@ static inline int gpudx_mpi_construct(int combiner, int64_t *n, struct gpudx_typ
 	case MPI_COMBINER_RESIZED:
 		return gpudx_type_resized(*of, n[0], n[1], ret);
 	default:
-		return gpudx_set_error(-EOPNOTSUPP, "the datatype has an unknown combiner");
+		return gpudx_mpi_fail(-EOPNOTSUPP, "the datatype has an unknown combiner");
 	}
 }
 
@@ -186,12 +187,12 @@ static inline int gpudx_mpi_derived(struct gpudx_mpi_recipe *r, int depth,
 {
 	struct gpudx_type **of = (struct gpudx_type **)calloc((size_t)r->type_count + 1,
 							      sizeof(struct gpudx_type *));
-	int result = of ? 0 : gpudx_mpi_no_memory();
+	int result = of ? 0 : gpudx_mpi_fail(-ENOMEM, "out of memory");
 
 	if (r->type_count > tally->longest)
 		tally->longest = r->type_count;
 	if (++tally->types > GPUDX_MPI_MAX_TYPES + GPUDX_MPI_MAX_TYPES_AN_ENTRY * tally->longest)
-		result = gpudx_set_error(-E2BIG, "the datatype is made of too many others");
+		result = gpudx_mpi_fail(-E2BIG, "the datatype is made of too many others");
 	for (MPI_Count i = 0; result == 0 && i < r->type_count; i++) {
 		if (i > 0 && r->types[i] == r->types[i - 1])
 			of[i] = of[i - 1];
@@ -220,7 +221,7 @@ static inline int gpudx_mpi_import(MPI_Datatype type, int depth, struct gpudx_mp
 	int result;
 
 	if (depth > GPUDX_TYPE_MAX_DEPTH)
-		return gpudx_set_error(-E2BIG, "the datatype is deeper than GPUDX_TYPE_MAX_DEPTH");
+		return gpudx_mpi_fail(-E2BIG, "the datatype is deeper than GPUDX_TYPE_MAX_DEPTH");
 	if (gpudx_mpi_envelope(type, &recipe)) {
 		result = gpudx_mpi_contents(type, &recipe);
 		if (result == 0)
