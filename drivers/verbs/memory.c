@@ -7,6 +7,8 @@
 #define RANDOM_BITS ((UINT64_C(1) << 62) - 2 * MiB)
 #define FEWER_RANDOM_BITS ((UINT64_C(1) << 46) - 2 * MiB)
 
+#define MOST_WINDOW_BYTES (UINT64_C(1) << 31) /* that mlx5 binds; no query tells */
+
 static int pick_address(const struct verbs_port *port, uint64_t start, uint64_t *ret,
 			struct error *error)
 {
@@ -39,6 +41,14 @@ int verbs_register(const struct verbs_port *port, void *start, uint64_t size, un
 	if (pick_address(port, (uintptr_t)start, &ret->address, error) < 0)
 		return error_result(error);
 	ret->mr = ibv_reg_mr_iova2(port->pd, start, size, ret->address, access);
+	return ret->mr ? 0 : refused(port, size, error);
+}
+
+int verbs_register_buffers(const struct verbs_port *port, void *start, uint64_t size,
+			   struct registration *ret, struct error *error)
+{
+	ret->address = (uintptr_t)start;
+	ret->mr = ibv_reg_mr_iova2(port->pd, start, size, ret->address, IBV_ACCESS_LOCAL_WRITE);
 	return ret->mr ? 0 : refused(port, size, error);
 }
 
@@ -81,7 +91,7 @@ bool verbs_may_reach_gpus(const struct verbs_port *port, struct error *why)
 
 static int pin_by_address(const struct verbs_port *port, struct pinned *p, struct error *error)
 {
-	p->takes_windows = port->limits.max_mw > 0 &&
+	p->takes_windows = p->size <= MOST_WINDOW_BYTES && port->limits.max_mw > 0 &&
 			   (port->limits.device_cap_flags &
 			    (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B));
 	return verbs_register_again(

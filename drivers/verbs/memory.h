@@ -31,6 +31,13 @@ int verbs_register(const struct verbs_port *port, void *start, uint64_t size, un
 		   struct registration *ret, struct error *error);
 void verbs_deregister(struct registration *registration);
 
+/*
+ * For buffers that no peer names, at their own address. A provider may follow a request's address
+ * with the CPU: mlx5 copies a message of up to 32 bytes out of its completion.
+ */
+int verbs_register_buffers(const struct verbs_port *port, void *start, uint64_t size,
+			   struct registration *ret, struct error *error);
+
 /* Takes the first `size` bytes. For GPU memory, a failure says why it must be staged. */
 int verbs_pin(const struct verbs_port *port, const struct memory *memory, uint64_t size,
 	      struct pinned *ret, struct error *error);

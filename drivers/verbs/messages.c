@@ -10,8 +10,7 @@ static struct rc_queue *rc_of(struct relay_transport *t)
 
 static struct ibv_sge part_of(const struct rc_queue *rc, const char *bytes, uint32_t size)
 {
-	return (struct ibv_sge){ rc->buffers_registration.address + (uint64_t)(bytes - rc->buffers),
-				 size, rc->buffers_registration.mr->lkey };
+	return (struct ibv_sge){ (uintptr_t)bytes, size, rc->buffers_registration.mr->lkey };
 }
 
 static int start_message(struct rc_queue *rc, uint32_t peer, uint32_t size, struct work **ret)
@@ -52,7 +51,6 @@ static int send_buffer(struct relay_transport *t, uint32_t peer, struct relay_bu
 			(struct ibv_sge){ w->address + offset, buffer->tail_size,
 					  reach_of(w)->key };
 	} else if (buffer->size <= work->link->inline_bytes) {
-		work->parts[0].addr = (uintptr_t)buffer->bytes;
 		work->request.send_flags |= IBV_SEND_INLINE;
 	}
 	return 0;
@@ -113,6 +111,7 @@ static void abandon(struct relay_transport *t, uint32_t peer, enum rma_fault why
 int messages_start(struct rc_queue *rc, struct error *error)
 {
 	struct ibv_srq_init_attr shape = { .attr = { .max_wr = RECEIVES, .max_sge = 1 } };
+	void *buffers;
 	size_t size;
 
 	rc->srq = ibv_create_srq(rc->port.pd, &shape);
@@ -137,9 +136,8 @@ int messages_start(struct rc_queue *rc, struct error *error)
 	if (relay_create(rc->q, &rc->transport, &rc->relay, error) < 0)
 		return error_result(error);
 	rc->relayed = relay_backend(rc->relay);
-	rc->buffers = relay_memory(rc->relay, &size);
-	return verbs_register(&rc->port, rc->buffers, size, IBV_ACCESS_LOCAL_WRITE,
-			      &rc->buffers_registration, error);
+	buffers = relay_memory(rc->relay, &size);
+	return verbs_register_buffers(&rc->port, buffers, size, &rc->buffers_registration, error);
 }
 
 void messages_stop(struct rc_queue *rc)

@@ -82,8 +82,7 @@ struct rc_queue {
 
 	struct relay *relay;
 	struct rma_backend *relayed;
-	char *buffers; /* the relay's */
-	struct registration buffers_registration;
+	struct registration buffers_registration; /* the relay's */
 
 	struct work *works, *free_works;
 	uint32_t free_count;

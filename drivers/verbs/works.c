@@ -41,8 +41,7 @@ int works_create(struct rc_queue *rc, struct error *error)
 	if (!rc->cq)
 		return fail_errno(error, "%s gives no completion queue",
 				  verbs_port_name(&rc->port));
-	return verbs_register(&rc->port, payloads, PAYLOADS_SIZE, IBV_ACCESS_LOCAL_WRITE,
-			      &rc->payloads_registration, error);
+	return verbs_register_buffers(&rc->port, payloads, PAYLOADS_SIZE, &rc->payloads_registration, error);
 }
 
 void works_destroy(struct rc_queue *rc)
@@ -103,17 +102,15 @@ void work_use_payload(struct rc_queue *rc, struct work *work, const void *bytes,
 
 	work->request.num_sge = 1;
 	work->parts[0] = (struct ibv_sge){
-		.addr = rc->payloads_registration.address + index * GPUDX_SLOT_PAYLOAD,
+		.addr = (uintptr_t)rc->payloads[index],
 		.length = size,
 		.lkey = rc->payloads_registration.mr->lkey,
 	};
 	if (!bytes)
 		return;
 	memcpy(rc->payloads[index], bytes, size);
-	if (size <= work->link->inline_bytes) {
-		work->parts[0].addr = (uintptr_t)rc->payloads[index];
+	if (size <= work->link->inline_bytes)
 		work->request.send_flags |= IBV_SEND_INLINE;
-	}
 }
 
 void works_ring(struct rc_queue *rc)

@@ -111,6 +111,15 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
 	return real_ops.post_send(qp, first, refused);
 }
 
+/* libmlx5 copies a short message to the request's address with the CPU. */
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *first,
+			 struct ibv_recv_wr **refused)
+{
+	for (const struct ibv_recv_wr *r = first; r; r = r->next)
+		REQUIRE(msync((void *)(r->sg_list[0].addr / 4096 * 4096), 1, MS_ASYNC) == 0);
+	return real_ops.post_srq_recv(srq, first, refused);
+}
+
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 {
 	while (model->is_frozen)
@@ -135,6 +144,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (!real_ops.post_send)
 		real_ops = context->ops;
 	context->ops.post_send = post_send;
+	context->ops.post_srq_recv = post_srq_recv;
 	context->ops.poll_cq = poll_cq;
 	cuda_model_nic.flush = slot->traits & NIC_LAGS ? flush : NULL;
 	model->open_devices++;
