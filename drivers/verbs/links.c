@@ -6,6 +6,7 @@
 #define WAIT_FOR_BUFFER 7 /* 0.12 ms */
 #define MOST_READS 128
 #define FLUSH_NS GPUDX_SECOND /* a device that takes longer to flush a QP has failed */
+#define DRAIN_NS (100 * GPUDX_MS)
 
 static int create_qp(struct rc_queue *rc, struct link *link, struct error *error)
 {
@@ -20,6 +21,7 @@ static int create_qp(struct rc_queue *rc, struct link *link, struct error *error
 	/* No query tells how much a device takes inline. */
 	for (uint32_t wanted = GPUDX_SLOT_PAYLOAD;; wanted = wanted > 32 ? wanted / 2 : 0) {
 		struct ibv_qp_init_attr shape = {
+			.qp_context = link,
 			.send_cq = rc->cq,
 			.recv_cq = rc->cq,
 			.srq = rc->srq,
@@ -148,6 +150,59 @@ void link_break(struct rc_queue *rc, struct link *link, enum rma_fault why)
 		relay_lost(rc->relay, link->peer);
 }
 
+void links_break(struct rc_queue *rc)
+{
+	for (uint32_t peer = 0; peer < rc->q->peer_count; peer++)
+		if (link_of(rc, peer))
+			link_break(rc, link_of(rc, peer), FAULT_DEVICE);
+}
+
+/* Other events need nothing: a port that is down, or a peer's bad request, shows in completions. */
+static void take_event(struct rc_queue *rc, const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		((struct link *)event->element.qp->qp_context)->is_drained = true;
+		break;
+	case IBV_EVENT_QP_FATAL:
+		link_break(rc, event->element.qp->qp_context, FAULT_DEVICE);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+		proxy_fault(&rc->q->proxy, FAULT_DEVICE, RMA_NO_PEER);
+		links_break(rc);
+		break;
+	default:
+		break;
+	}
+}
+
+static void read_events(struct rc_queue *rc)
+{
+	struct ibv_async_event event;
+
+	while (ibv_get_async_event(rc->port.context, &event) == 0) {
+		take_event(rc, &event);
+		ibv_ack_async_event(&event);
+	}
+}
+
+/*
+ * Destroying a QP discards its completions, and with them the shared receive buffers that it took.
+ * An event says that the last has come; Soft-RoCE has none on older kernels.
+ */
+static void drain(struct rc_queue *rc, const struct link *link)
+{
+	uint64_t deadline = gpudx_now() + DRAIN_NS;
+
+	for (read_events(rc); !link->is_drained && !rc->never_drains; read_events(rc))
+		rc->never_drains = !rc_wait(rc, deadline);
+	rc->never_drains &= !link->is_drained;
+	for (unsigned i = 0; i < RECEIVES && works_reap(rc); i++)
+		;
+}
+
 void link_disconnect(struct rma_queue *q, uint32_t peer, bool is_polite)
 {
 	struct rc_queue *rc = q->state;
@@ -162,9 +217,7 @@ void link_disconnect(struct rma_queue *q, uint32_t peer, bool is_polite)
 	link_stop(rc, link, FAULT_GONE);
 	for (deadline = gpudx_now() + FLUSH_NS; link->works && rc_wait(rc, deadline);)
 		;
-	/* Destroying a QP may discard its completions, and with them receive buffers. */
-	for (unsigned i = 0; i < RECEIVES && works_reap(rc); i++)
-		;
+	drain(rc, link);
 	windows_unbind(link);
 	ibv_destroy_qp(link->qp);
 	works_forsake(rc, link);
@@ -202,6 +255,7 @@ void links_watch(struct rc_queue *rc, uint64_t now)
 	if (passed < period)
 		return;
 	rc->watched_at = now;
+	read_events(rc);
 	for (uint32_t peer = 0; peer < rc->q->peer_count; peer++) {
 		struct link *link = link_of(rc, peer);
 

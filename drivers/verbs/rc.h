@@ -37,6 +37,7 @@ struct link {
 	uint32_t inline_bytes;
 	enum rma_fault end; /* what operations now meet, or 0 */
 	bool relays;
+	bool is_drained; /* it has stopped, and will take no further receive buffer */
 
 	/* Its works in order. The device has not heard of those from `unposted` on. */
 	struct work *oldest, *unposted, *newest;
@@ -93,6 +94,7 @@ struct rc_queue {
 
 	struct cuda_context *flushed_gpu; /* if an attachment has needed flushes */
 	bool has_staged, is_armed;
+	bool never_drains; /* the device has failed to say so of a link */
 	uint64_t busy_at, watched_at;
 };
 
@@ -156,6 +158,9 @@ void link_stop(struct rc_queue *rc, struct link *link, enum rma_fault why);
 
 /* The same for a link that has failed, which always does. */
 void link_break(struct rc_queue *rc, struct link *link, enum rma_fault why);
+
+/* The device has failed. */
+void links_break(struct rc_queue *rc);
 
 /* Does nothing until it is time. */
 void links_watch(struct rc_queue *rc, uint64_t now);

@@ -34,7 +34,8 @@ int works_create(struct rc_queue *rc, struct error *error)
 	rc->free_count = WORKS;
 
 	rc->channel = ibv_create_comp_channel(context);
-	if (rc->channel && fcntl(rc->channel->fd, F_SETFL, O_NONBLOCK) == 0)
+	if (rc->channel && fcntl(rc->channel->fd, F_SETFL, O_NONBLOCK) == 0 &&
+	    fcntl(context->async_fd, F_SETFL, O_NONBLOCK) == 0)
 		rc->cq = ibv_create_cq(
 			context, WORKS + RECEIVES, NULL, rc->channel,
 			(int)(rc->q->id % (unsigned)MAX(context->num_comp_vectors, 1)));
@@ -197,9 +198,7 @@ bool works_reap(struct rc_queue *rc)
 	works_ring(rc);
 	count = ibv_poll_cq(rc->cq, REAP_BATCH, completions);
 	if (count < 0) {
-		for (uint32_t peer = 0; peer < rc->q->peer_count; peer++)
-			if (link_of(rc, peer))
-				link_break(rc, link_of(rc, peer), FAULT_DEVICE);
+		links_break(rc);
 		return false;
 	}
 	for (int i = 0; i < count; i++)

@@ -159,6 +159,19 @@ int ibv_close_device(struct ibv_context *context)
 	return REAL(ibv_close_device)(context);
 }
 
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	int r;
+
+	if (has(context, NIC_GOES_DEAF) && atomic_exchange(&model->dies, false)) {
+		*event = (struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL };
+		return 0;
+	}
+	r = REAL(ibv_get_async_event)(context, event);
+	model->count.drains += r == 0 && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED;
+	return r;
+}
+
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits)
 {
 	int r = REAL(ibv_query_device)(context, limits);

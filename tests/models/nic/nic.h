@@ -22,11 +22,12 @@ enum nic_trait {
 struct nic_model {
 	atomic_uint traits;    /* of devices that are opened from now on */
 	atomic_uint is_deaf;   /* those with NIC_GOES_DEAF report no completions */
+	atomic_uint dies;      /* one of them reports a fatal error */
 	atomic_uint is_frozen; /* polling blocks */
 
 	atomic_uint open_devices, registrations; /* at present */
 	struct {
-		atomic_uint dma_bufs, peermems, flushes;
+		atomic_uint dma_bufs, peermems, flushes, drains;
 		atomic_uint doorbells, writes, inline_writes, signalled_writes, message_bytes;
 	} count;
 };

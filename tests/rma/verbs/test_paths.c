@@ -244,6 +244,20 @@ TEST(a_goodbye_faults_only_who_goes_on)
 	assert_int_equal(word_at(&theirs, 0), 1);
 }
 
+TEST(a_connection_is_drained_before_it_is_destroyed)
+{
+	meet(0, 0, PATIENT_TIMEOUT_MS);
+	assert_ok(gpudx_rma_disconnect(a.q, a.peer));
+	assert_int_equal(nic->count.drains, 1);
+}
+
+TEST(a_fatal_event_faults_the_queue)
+{
+	meet(0, 0, PATIENT_TIMEOUT_MS);
+	nic->dies = true;
+	await(gpudx_rma_status(b.q) == -EIO);
+}
+
 TEST(a_device_that_is_not_there_says_so)
 {
 	assert_fails(gpudx_rma_open(tenant, "rma://absent", NULL, &a.q), ENODEV, "named mlx5_9");
@@ -265,6 +279,8 @@ int main(int argc, char **argv)
 		rig_test(the_nics_add_never_follows_a_relayed_put_that_failed),
 		rig_test(a_dropped_source_is_no_longer_read),
 		rig_test(a_goodbye_faults_only_who_goes_on),
+		rig_test(a_connection_is_drained_before_it_is_destroyed),
+		rig_test(a_fatal_event_faults_the_queue),
 		rig_test(a_device_that_is_not_there_says_so),
 	};
 
