@@ -9,6 +9,7 @@
 
 #define RECEIVE_BUFFER (32 << 20)
 #define SEND_BUFFER (4 << 20)
+#define MOST_REPORTS 4096 /* at a time; a silent neighbour fails hundreds of packets at once */
 #define LINGER (250 * GPUDX_MS)
 
 /*
@@ -226,7 +227,7 @@ static int connect_to(struct endpoint *e, const struct udp_options *o, struct er
 	char text[ADDRESS_TEXT_ROOM];
 	union sockaddr_ip s;
 	socklen_t length = address_to_sockaddr(&o->address, &s);
-	int r = bind_to_interface(e, o->iface, error);
+	int r = bind_to_interface(e, o->iface ? o->iface : o->address.scope, error);
 
 	if (r < 0)
 		return r;
@@ -327,9 +328,13 @@ bool endpoint_drops(const struct endpoint *e, uint32_t *ret)
 	return true;
 }
 
+/* While one report is left, the kernel fails the next send or receive with it. */
 void endpoint_drain_errors(const struct endpoint *e)
 {
 	struct mmsghdr reports[32] = { 0 };
 
-	recvmmsg(e->fd, reports, ARRAY_SIZE(reports), MSG_ERRQUEUE | MSG_DONTWAIT, NULL);
+	for (unsigned left = MOST_REPORTS; left; left -= ARRAY_SIZE(reports))
+		if (recvmmsg(e->fd, reports, ARRAY_SIZE(reports), MSG_ERRQUEUE | MSG_DONTWAIT,
+			     NULL) < (int)ARRAY_SIZE(reports))
+			return;
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 
@@ -259,6 +260,25 @@ TEST(a_source_specific_member_hears_that_source_alone)
 	}
 }
 
+/* Both ends of the link have a route for groups, so one of the two is not the kernel's choice. */
+TEST(a_zone_is_the_interface_of_a_group)
+{
+	static const char *const links[] = { LINK, "veth1" };
+	struct gpudx_queue *rx;
+
+	need_network();
+	for (uint32_t i = 0; i < ARRAY_SIZE(links); i++) {
+		char url[64];
+
+		snprintf(url, sizeof(url), "udp://[ff12::%u%%%s]:6000", i + 1, links[i]);
+		rx = open_rx(url, NULL);
+		udp_send(group_sender("fd00::1"), address_of(i ? "ff12::2" : "ff12::1", 6000), i, 10);
+		expect_packet(rx, i, 10);
+	}
+	assert_fails(gpudx_rx_open(tenant, "udp://[fe80::1%" LINK "]:0?iface=lo", NULL, &rx), EINVAL,
+		     "different interfaces");
+}
+
 /* A kernel socket that has joined the group, and reports hop limits. */
 static int member_socket(const struct family *f)
 {
@@ -316,6 +336,32 @@ TEST(packets_without_a_route_or_a_right_are_dropped_by_cause)
 	assert_int_equal(stats.packets, 1);
 }
 
+/* When ARP gives up, each packet that waited for it comes back as an ICMP report. */
+TEST(a_silent_neighbour_costs_no_other_packet)
+{
+	autoclose int setting = -1;
+	struct gpudx_queue *tx;
+	struct pollfd last;
+	int fd;
+
+	need_network();
+	setting = open("/proc/sys/net/ipv4/neigh/" LINK "/retrans_time_ms", O_WRONLY | O_CLOEXEC);
+	assert_errno_ok(write(setting, "100", 3));
+	fd = udp_open("10.0.0.1");
+	tx = open_tx(udp_url(fd, "?gso=off"), NULL);
+	for (uint32_t i = 0; i < 200; i++)
+		send_packet(tx, i, 10, address_of("10.0.0.9", 9));
+	assert_int_equal(flushed_stats(tx).packets, 200);
+
+	last = (struct pollfd){ .fd = udp_open("10.0.0.1") };
+	assert_errno_ok(setsockopt(last.fd, SOL_IP, IP_RECVERR, &(int){ 1 }, sizeof(int)));
+	udp_send(last.fd, address_of("10.0.0.9", 9), 0, 10);
+	assert_int_equal(poll(&last, 1, PATIENCE / GPUDX_MS), 1);
+	send_packet(tx, 7, 10, OWN_DESTINATION);
+	assert_int_equal(flushed_stats(tx).dropped, 0);
+	udp_expect(fd, 7, 10);
+}
+
 TEST(addresses_that_this_host_lacks_are_explained)
 {
 	struct gpudx_queue *q;
@@ -360,8 +406,10 @@ int main(int argc, char **argv)
 		daemon_test(a_queue_on_one_interface_hears_no_other),
 		daemon_test(every_member_of_a_group_gets_its_packets_and_no_others),
 		daemon_test(a_source_specific_member_hears_that_source_alone),
+		daemon_test(a_zone_is_the_interface_of_a_group),
 		daemon_test(packets_go_to_a_group_with_the_ttl_asked_for),
 		daemon_test(packets_without_a_route_or_a_right_are_dropped_by_cause),
+		daemon_test(a_silent_neighbour_costs_no_other_packet),
 		daemon_test(addresses_that_this_host_lacks_are_explained),
 		daemon_test(packets_over_the_mtu_still_arrive),
 	};
