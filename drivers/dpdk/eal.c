@@ -131,6 +131,31 @@ static void name_lcore(char *text, size_t room)
 	text[at - 1] = ')';
 }
 
+static bool is_given(const char *option)
+{
+	for (const char *at = eal.arguments; (at = strstr(at, option)); at++)
+		if (at == eal.arguments || at[-1] == ' ' || at[-1] == '\t')
+			return true;
+	return false;
+}
+
+/* From 25.11 on, DPDK refuses most options if they come twice. */
+static const char *unless_given(const char *option)
+{
+	return is_given(option) ? "" : option;
+}
+
+/* An allow list of only the host bridge keeps DPDK off every NIC until a device names it. */
+static void name_defaults(char *text, size_t room)
+{
+	bool has_size = eal.has_hugepages || is_given("-m") || is_given("--memory-size");
+
+	snprintf(text, room, "gpudxd --log-level=notice -a 0000:00:00.0 %s %s %s %s",
+		 unless_given("--no-telemetry"),
+		 unless_given(eal.has_hugepages ? "--in-memory" : "--no-shconf"),
+		 eal.has_hugepages ? "" : unless_given("--no-huge"), has_size ? "" : "-m 512");
+}
+
 static int start(struct error *error)
 {
 	/* DPDK keeps pointers into these, and takes them for writable. */
@@ -143,12 +168,8 @@ static int start(struct error *error)
 	if (!log)
 		return fail(error, ENOMEM, "the daemon is out of memory");
 	rte_openlog_stream(log);
-	eal.has_hugepages =
-		!strstr(eal.arguments, "--no-huge") && free_huge_bytes() >= LEAST_HUGE_BYTES;
-	/* An allow list of only the host bridge keeps DPDK off every NIC until a device names it.
-	 */
-	snprintf(ours, sizeof(ours), "gpudxd --no-telemetry --log-level=notice -a 0000:00:00.0 %s",
-		 eal.has_hugepages ? "--in-memory" : "--no-shconf --no-huge -m 512");
+	eal.has_hugepages = !is_given("--no-huge") && free_huge_bytes() >= LEAST_HUGE_BYTES;
+	name_defaults(ours, sizeof(ours));
 	name_lcore(lcore, sizeof(lcore));
 	memcpy(theirs, eal.arguments, sizeof(theirs));
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
