@@ -38,7 +38,10 @@ static int survey(struct port *port, const char *name, struct error *error)
 	port->iface = port->sorter.iface = netif_index(port->netif);
 	port->sorter.is_virtual =
 		strcmp(info.driver, "veth") == 0 || strcmp(info.driver, "virtio_net") == 0;
-	port->frame_bytes = mtu + FRAME_OVERHEAD <= SMALL_FRAME ? SMALL_FRAME : LARGE_FRAME;
+	/* An 82599 uses whole KiB of what the headroom leaves, and drops longer packets. */
+	port->frame_bytes = mtu + FRAME_OVERHEAD <= SMALL_FRAME && strcmp(info.driver, "ixgbe") != 0
+				    ? SMALL_FRAME
+				    : LARGE_FRAME;
 	port->queue_count = MAX(channels.combined_count + channels.rx_count, 1);
 	port->tx_queue_count = MAX(channels.combined_count + channels.tx_count, 1);
 	port->tx_queue_count = MIN(port->tx_queue_count, port->queue_count);
