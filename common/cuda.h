@@ -93,7 +93,7 @@ struct cuda_rows {
 	size_t width, height;
 };
 
-/* X(name, suffix of the symbol, parameters) */
+/* X(name, suffix of the symbol, parameters). CUDA 12.0, which is driver 525, has them all. */
 /* clang-format off */
 #define CUDA_FUNCTIONS(X) \
 	X(cuInit, "", (unsigned)) \

@@ -200,7 +200,7 @@ def test_cuda_says_which_gpus_export(host, cuda):
 
 
 @pytest.mark.usefixtures("cuda")
-def test_a_cuda_that_hangs_or_is_broken(host, tmp_path):
+def test_a_cuda_that_hangs_or_is_broken(host, prefix, tmp_path):
     library = tmp_path / "libcuda.so.1"
     os.mkfifo(library)
     lines = said(host, "cuda", "--timeout", 0.3, LD_LIBRARY_PATH=str(tmp_path))
@@ -208,6 +208,9 @@ def test_a_cuda_that_hangs_or_is_broken(host, tmp_path):
     library.unlink()
     library.write_text("not a library")
     expect(said(host, "cuda", LD_LIBRARY_PATH=str(tmp_path)), "problem", "libcuda.so.1")
+    library.unlink()
+    library.symlink_to(prefix / "lib/libgpudx.so.0")  # it loads, and has none of the calls
+    expect(said(host, "cuda", LD_LIBRARY_PATH=str(tmp_path)), "problem", "cuInit", "release 525")
 
 
 @pytest.mark.parametrize(
