@@ -11,9 +11,25 @@ int fabric_result(struct error *error, const char *function, int result)
 		    function, fi_strerror(-result));
 }
 
+/*
+ * From 2.1 on, the provider efa lists "efa-direct" first, which has no messages longer than a packet
+ * and another protocol. Not every version heeds a hint about the size.
+ */
+static int choose(struct fabric_queue *f, const struct fabric_options *o, const struct fi_info *all)
+{
+	for (const struct fi_info *info = all; info; info = info->next) {
+		if (info->ep_attr->max_msg_size < fabric_message_bytes(o) ||
+		    strcmp(info->fabric_attr->name, "efa-direct") == 0)
+			continue;
+		f->info = fi_dupinfo(info);
+		return f->info ? 0 : -FI_ENOMEM;
+	}
+	return -FI_ENODATA;
+}
+
 static int query(struct fabric_queue *f, const struct fabric_options *o, const char *provider)
 {
-	struct fi_info *hints = fi_allocinfo();
+	struct fi_info *hints = fi_allocinfo(), *all = NULL;
 	int r;
 
 	if (!hints)
@@ -33,7 +49,10 @@ static int query(struct fabric_queue *f, const struct fabric_options *o, const c
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->name = (char *)o->domain;
 	hints->fabric_attr->prov_name = (char *)provider;
-	r = fi_getinfo(API_VERSION, o->address, NULL, o->address ? FI_SOURCE : 0, hints, &f->info);
+	r = fi_getinfo(API_VERSION, o->address, NULL, o->address ? FI_SOURCE : 0, hints, &all);
+	if (r == 0)
+		r = choose(f, o, all);
+	fi_freeinfo(all);
 	hints->domain_attr->name = hints->fabric_attr->prov_name = NULL;
 	fi_freeinfo(hints);
 	return r;
