@@ -8,8 +8,8 @@ static int open_endpoint(struct fabric_queue *f, struct fid **ret_named, struct 
 {
 	struct fi_av_attr table = { .type = FI_AV_TABLE };
 
-	/* EFA has nothing to wait on. */
-	if (fabric_open_cq(f, FI_WAIT_FD, error) == 0)
+	/* EFA has nothing to wait on, or only what fi_trywait() must arm each time. */
+	if (f->info->addr_format != FI_ADDR_EFA && fabric_open_cq(f, FI_WAIT_FD, error) == 0)
 		fi_control(&f->cq->fid, FI_GETWAIT, &f->q->fd);
 	else if (fabric_open_cq(f, FI_WAIT_NONE, error) < 0)
 		return error_result(error);

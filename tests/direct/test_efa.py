@@ -31,6 +31,9 @@ devices = a, b
 {grant}
 destinations = fe80::/10
 """
+FABRIC = re.sub(
+    r"driver = efa\n.*(efa_\d)\n.*", r"driver = fabric\nprovider = efa\ndomain = \1-rdm", CONFIG
+)
 GRANT = "raw_devices = a, b"
 ODD = "odd mtu=9001"
 
@@ -85,10 +88,10 @@ class Host:
 
 @pytest.fixture
 def start(start_daemon, prefix, tmp_path, request):
-    def start_host(traits="", env=None, *, tenants_env=None, grant=GRANT, is_new=True, uverbs=""):
+    def start_host(traits="", env=None, *, tenants_env=None, grant=GRANT, is_new=True, uverbs="", text=CONFIG):
         programs = prefix / "libexec/gpudx-tests"
         config = tmp_path / "gpudxd.conf"
-        config.write_text(CONFIG.format(uid=os.getuid(), grant=grant))
+        config.write_text(text.format(uid=os.getuid(), grant=grant))
         model = {
             **(request.getfixturevalue("rdma65")(env) if is_new else env or {}),
             "LD_PRELOAD": str(programs / "efa-model.so"),
@@ -202,6 +205,20 @@ def test_a_device_that_lacks_too_much_is_refused(start, traits, reason):
     ended = start(traits).tenant("host", "works")
     assert ended.returncode != 0
     assert reason in ended.stdout
+
+
+@pytest.mark.parametrize(
+    ("is_new", "cases"),
+    [
+        pytest.param(True, "large_*", id="some"),
+        pytest.param(True, "*", id="all", marks=pytest.mark.soak),
+        pytest.param(False, "*", id="all-with-the-systems", marks=pytest.mark.soak),
+    ],
+)
+@pytest.mark.timeout(600)
+def test_conformance_through_libfabric(start, run_cmocka, is_new, cases):
+    host = start("mtu=8928", grant="", is_new=is_new, text=FABRIC)
+    run_cmocka(*host.conformance(f"--percent 1 --rounds 200 '{cases}'"), timeout=500)
 
 
 def test_an_old_rdma_core_hands_over_to_fabric(start):

@@ -51,6 +51,19 @@ __attribute__((format(printf, 3, 4))) static void put(const char *folder, const 
 	fclose(file);
 }
 
+/* libfabric reads a device's PCI address from where this link leads. */
+static void link_function(const char *folder, unsigned number)
+{
+	char function[32], path[PATH_MAX];
+
+	snprintf(function, sizeof(function), "0000:00:%02x.0", number + 1);
+	put(function, "driver/name", "%s\n", uverbs_nic.name);
+	snprintf(function, sizeof(function), "../../0000:00:%02x.0", number + 1);
+	snprintf(path, sizeof(path), "%s/class/%s/device", root, folder);
+	if (symlink(function, path) < 0)
+		uverbs_abort("cannot make %s: %s", path, strerror(errno));
+}
+
 static void make(void)
 {
 	const struct uverbs_nic *nic = &uverbs_nic;
@@ -70,6 +83,7 @@ static void make(void)
 		put(folder, "node_type", "%u\n", nic->node_type);
 		put(folder, "node_guid", "0000:00ff:fe00:%04x\n", i + 1);
 		put(folder, "ports/1/pkeys/0", "0xffff\n");
+		link_function(folder, i);
 		put(folder, "device/numa_node", "-1\n");
 		put(folder, "device/vendor", "0x%04x\n", nic->pci_vendor);
 		put(folder, "device/device", "0x%04x\n", nic->pci_device);
