@@ -38,7 +38,8 @@ static int load(uint64_t context, const unsigned long long *image, struct cuda_m
 			return fail(error, ENODEV,
 				    "libgpudx was built without nvcc, so it has no kernels");
 		return fail(error, why.code == ENOMEM ? ENOMEM : ENODEV,
-			    "cannot load libgpudx's kernels (see its gpu_arch option, and whether NVIDIA's driver is older than its nvcc): %s",
+			    "cannot load libgpudx's kernels (see its gpu_arch option, and whether "
+			    "NVIDIA's driver is older than its nvcc): %s",
 			    why.message);
 	}
 	module = malloc(sizeof(*module));

@@ -36,7 +36,8 @@ static void load(void)
 		void *function = dlsym(library, functions[i].symbol);
 
 		if (!function) {
-			error_set(&missing, ENODEV, "no GPU: NVIDIA's driver lacks %s: install release 525 or later",
+			error_set(&missing, ENODEV,
+				  "no GPU: NVIDIA's driver lacks %s: install release 525 or later",
 				  functions[i].symbol);
 			return;
 		}

@@ -12,8 +12,8 @@ int fabric_result(struct error *error, const char *function, int result)
 }
 
 /*
- * From 2.1 on, the provider efa lists "efa-direct" first, which has no messages longer than a packet
- * and another protocol. Not every version heeds a hint about the size.
+ * From 2.1 on, the provider efa lists "efa-direct" first, which has no messages longer than a
+ * packet and another protocol. Not every version heeds a hint about the size.
  */
 static int choose(struct fabric_queue *f, const struct fabric_options *o, const struct fi_info *all)
 {
@@ -34,7 +34,8 @@ static int query(struct fabric_queue *f, const struct fabric_options *o, const c
 
 	if (!hints)
 		return -FI_ENOMEM;
-	/* Or efa would join this host's queues by shared memory, with signal handlers of its own. */
+	/* Or efa would join this host's queues by shared memory, with signal handlers of its own.
+	 */
 	hints->caps = FI_MSG | (strcasecmp(provider, "efa") == 0 ? FI_REMOTE_COMM : 0);
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
 	hints->tx_attr->inject_size = RELAY_HEADER_BYTES;

@@ -84,7 +84,8 @@ int udp_options_parse(const struct url *url, enum direction direction, struct ud
 			    "a tx queue's URL is its destination, as in udp://127.0.0.1:4991");
 	/* bind() lets a zone override the socket's interface, and joining a group ignores it. */
 	if (ret->address.scope && ret->iface && ret->address.scope != ret->iface)
-		return fail(error, EINVAL, "the address's zone and iface name different interfaces");
+		return fail(error, EINVAL,
+			    "the address's zone and iface name different interfaces");
 	if (direction == RX && ret->address.scope)
 		ret->iface = ret->address.scope;
 	/* The kernel heeds the scope of link-local addresses alone, and they need one. */

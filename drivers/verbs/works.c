@@ -42,7 +42,8 @@ int works_create(struct rc_queue *rc, struct error *error)
 	if (!rc->cq)
 		return fail_errno(error, "%s gives no completion queue",
 				  verbs_port_name(&rc->port));
-	return verbs_register_buffers(&rc->port, payloads, PAYLOADS_SIZE, &rc->payloads_registration, error);
+	return verbs_register_buffers(&rc->port, payloads, PAYLOADS_SIZE,
+				      &rc->payloads_registration, error);
 }
 
 void works_destroy(struct rc_queue *rc)

@@ -272,11 +272,12 @@ TEST(a_zone_is_the_interface_of_a_group)
 
 		snprintf(url, sizeof(url), "udp://[ff12::%u%%%s]:6000", i + 1, links[i]);
 		rx = open_rx(url, NULL);
-		udp_send(group_sender("fd00::1"), address_of(i ? "ff12::2" : "ff12::1", 6000), i, 10);
+		udp_send(group_sender("fd00::1"), address_of(i ? "ff12::2" : "ff12::1", 6000), i,
+			 10);
 		expect_packet(rx, i, 10);
 	}
-	assert_fails(gpudx_rx_open(tenant, "udp://[fe80::1%" LINK "]:0?iface=lo", NULL, &rx), EINVAL,
-		     "different interfaces");
+	assert_fails(gpudx_rx_open(tenant, "udp://[fe80::1%" LINK "]:0?iface=lo", NULL, &rx),
+		     EINVAL, "different interfaces");
 }
 
 /* A kernel socket that has joined the group, and reports hop limits. */

@@ -88,7 +88,9 @@ class Host:
 
 @pytest.fixture
 def start(start_daemon, prefix, tmp_path, request):
-    def start_host(traits="", env=None, *, tenants_env=None, grant=GRANT, is_new=True, uverbs="", text=CONFIG):
+    def start_host(
+        traits="", env=None, *, tenants_env=None, grant=GRANT, is_new=True, uverbs="", text=CONFIG
+    ):
         programs = prefix / "libexec/gpudx-tests"
         config = tmp_path / "gpudxd.conf"
         config.write_text(text.format(uid=os.getuid(), grant=grant))
