@@ -26,6 +26,9 @@ endforeach
 
 subdir('types')
 
+# The wheel's static library is not linked, so the script does nothing to it.
+version_script = meson.current_source_dir() / 'libgpudx.map'
+
 libgpudx = library(
   'gpudx',
   'datapath.c',
@@ -61,6 +64,8 @@ libgpudx = library(
   c_args: nvcc.found() ? '-DHAVE_KERNELS' : [],
   dependencies: [dataplane, frames, pcap, proto, types],
   gnu_symbol_visibility: 'hidden',
+  link_args: '-Wl,--version-script=' + version_script,
+  link_depends: version_script,
   version: meson.project_version(),
   soversion: 0,
   install: true,

@@ -116,7 +116,7 @@ def test_pkg_config_has_the_version(pkg_config):
 @pytest.mark.compiler
 def test_the_library_exports_its_api_and_nothing_else(prefix, pkg_config, tmp_path):
     symbols = output("nm", "-D", "--defined-only", prefix / "lib/libgpudx.so").splitlines()
-    exported = {line.split()[-1] for line in symbols}
+    exported = {name.split("@")[0] for _, kind, name in map(str.split, symbols) if kind != "A"}
     declarations = tmp_path / "declarations"
     flags = [*pkg_config("--cflags"), "-fsyntax-only", "-aux-info", declarations]
     headers = "gpudx", "frames", "types", "rma", "typed"
