@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "drivers/litepcie/link.h"
+#include "drivers/litepcie/revocable.h"
 
 #define STAGE_BYTES (4 * MiB)
 #define FEWEST_STAGED 4
@@ -256,7 +257,7 @@ int module_probe_writer(const struct board_keys *keys, const struct layout *layo
 void link_close(struct link *link)
 {
 	if (link->stage)
-		munmap(link->stage, link->stage_bytes);
+		revocable_unmap(link->stage, link->stage_bytes);
 	link->stage = NULL;
 	close_fd(&link->fd);
 }

@@ -7,9 +7,9 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
 #include "drivers/litepcie/link.h"
+#include "drivers/litepcie/revocable.h"
 
 #define STATUS_AT 0x14
 #define SYNCHRONIZER_MODE_AT 0x04
@@ -96,9 +96,8 @@ static int map_buffers(struct link *link, bool rx, uint32_t buffer_bytes, struct
 	if (area->buffers < 2 || area->buffers >= MOST_BUFFERS)
 		return fail(error, EINVAL, "the stock driver has %" PRIu64 " buffers",
 			    area->buffers);
-	stage = mmap(NULL, area->buffers * buffer_bytes, PROT_READ | PROT_WRITE, MAP_SHARED,
-		     link->fd, (off_t)area->offset);
-	if (stage == MAP_FAILED)
+	stage = revocable_map(link->fd, area->buffers * buffer_bytes, (long)area->offset);
+	if (!stage)
 		return fail_errno(error, "cannot map the stock driver's buffers");
 	link->stage = stage;
 	link->stage_buffers = (uint32_t)area->buffers;

@@ -32,8 +32,7 @@ static struct slot *obey(char *command)
 	} else if (strncmp(command, "remove ", 7) == 0) {
 		board_vanish(slot->board);
 		slot->is_gone = true;
-		if (!slot->is_stock)
-			module_remove(slot);
+		(slot->is_stock ? stock_remove : module_remove)(slot);
 	} else if (strncmp(command, "count ", 6) != 0) {
 		standin_abort("'%s' is no command", command);
 	}

@@ -111,6 +111,7 @@ void module_remove(struct slot *slot);
 void stock_open(struct file *file);
 int stock_ioctl(struct file *file, unsigned long request, void *argument);
 void stock_close(struct file *file);
+void stock_remove(struct slot *slot);
 
 /* peer.c: GPU memory. The board reads and writes `*ret_host`. */
 

@@ -86,6 +86,8 @@ int stock_ioctl(struct file *file, unsigned long request, void *argument)
 	struct board *board = file->slot->board;
 	uint8_t *bytes = argument;
 
+	if (file->slot->is_gone)
+		return -ENODEV;
 	if (request == 0xc00c5300)
 		access_register(file->slot, argument);
 	else if (request == 0x40015314)
@@ -112,4 +114,18 @@ void stock_close(struct file *file)
 		stop(file, direction);
 		file->slot->running[file->channel][direction] = NULL;
 	}
+}
+
+/* It takes the buffers out of every mapping, and a touch then raises SIGBUS. */
+void stock_remove(struct slot *slot)
+{
+	pthread_mutex_lock(&slot->lock);
+	for (unsigned channel = 0; channel < BOARD_MAX_CHANNELS; channel++)
+		for (unsigned direction = 0; direction < 2; direction++) {
+			const struct file *file = slot->running[channel][direction];
+
+			if (file && ftruncate(file->memfds[direction], 0) < 0)
+				standin_abort("cannot take the buffers away: %s", strerror(errno));
+		}
+	pthread_mutex_unlock(&slot->lock);
 }
