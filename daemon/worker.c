@@ -142,7 +142,10 @@ static int poll_paced(struct worker *w, struct task *task)
 
 	if (paid > w->now + PACE_BURST) {
 		task->channel.budget = 0;
-		return task->serves_peers ? task->poll(&task->channel) : POLL_BLOCKED;
+		/* Peers go on meanwhile, and so does a device that must be silenced. */
+		if (task->serves_peers || task->channel.silence)
+			return task->poll(&task->channel);
+		return POLL_BLOCKED;
 	}
 	burst /= MAX(ring->geometry.max_packet, LEAST_BYTES);
 	task->channel.budget = (uint32_t)MIN(task->channel.budget, MAX(burst, 1));

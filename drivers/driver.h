@@ -66,7 +66,10 @@ struct channel {
 	/* open() and resume() fill in the rest. */
 	void *state;
 	int (*poll)(struct channel *channel); /* in place of the driver's; optional */
-	/* On the worker, as it ends the queue: for a device that goes on unpolled. Optional. */
+	/*
+	 * On the worker, as it ends the queue: for a device that goes on unpolled. Such a one is
+	 * also polled while it is over its rate, with a `budget` of 0. Optional.
+	 */
 	void (*silence)(struct channel *channel);
 	int fd; /* signals each arrival to edge-triggered epoll; -1 if only the tenant makes work */
 	int kept_fd; /* what resume() will need, or -1; a channel may have the same as its `from` */

@@ -551,6 +551,17 @@ def test_policy_and_metrics(start_boards):
         assert re.search(rf'_bytes_total{{device="a".*"tx"}} {sent}\n', page.read().decode())
 
 
+def test_a_loop_does_not_repeat_a_packet_while_its_user_is_over_the_rate(start_boards):
+    rules = f"[user {getpass.getuser()}]\ndevices = a\nsend_rate = 1 kB/s\n"
+    tenant = start_boards(Board(release="2026.08"), config=rules).tenant
+    rx = tenant.rx("fpga://a/0?loopback=on&buffer=32768")
+    tx = tenant.tx("fpga://a/0?mode=loop&buffer=32768")
+    packet = counter(1, 0, 32768)
+    tx.send(packet)
+    eventually(lambda: tx.stats().packets == 1)
+    assert [data for _ in range(300) if any(data := rx.recv())] == [packet]
+
+
 def test_a_forbidden_loop_falls_silent(start_boards):
     board, rules = Board("stock,held,channels=2"), f"[user {getpass.getuser()}]\ndevices = a\n"
     daemon = start_boards(board, config=rules)
