@@ -50,6 +50,7 @@ struct queue {
 	int bell, tenant_bell; /* the second is closed once it has been sent */
 	bool opened, attached; /* the channel; the task */
 	struct gpu_data gpu;
+	struct error no_stage; /* set if the host quota has no room for the driver's stage */
 	uint64_t charged_host, charged_gpu;
 
 	struct record record;

@@ -13,6 +13,13 @@ static uint64_t host_bytes(struct queue *q, bool with_data)
 	return with_data ? geometry->size : ring_size_without_data(geometry);
 }
 
+static uint64_t stage_bytes(const struct queue *q)
+{
+	if (q->opened)
+		return q->task.channel.stage_bytes;
+	return q->no_stage.code ? 0 : q->device->device.driver->stage_bytes;
+}
+
 static int check_quota(const struct tenant *t, enum rule rule, uint64_t more, struct error *error)
 {
 	return policy_check_quota(&t->policy, rule, t->user->used[rule], more, error);
@@ -38,6 +45,9 @@ int queue_plan_memory(struct queue *q, const Gpudx__V1__OpenQueue *request, stru
 	q->gpu.bytes = gpu_bytes_to_try(q, request);
 	if (q->gpu.bytes)
 		check_quota(q->tenant, RULE_HOST_MEMORY, host_bytes(q, true), &q->gpu.no_fallback);
+	if (stage_bytes(q))
+		check_quota(q->tenant, RULE_HOST_MEMORY, host_bytes(q, true) + stage_bytes(q),
+			    &q->no_stage);
 	return tenant_may_take(q->tenant, RULE_HOST_MEMORY, host_bytes(q, !q->gpu.bytes), error);
 }
 
@@ -51,7 +61,7 @@ static void charge(struct queue *q, uint64_t host, uint64_t gpu)
 
 void queue_charge_memory(struct queue *q)
 {
-	charge(q, host_bytes(q, !q->gpu.no_fallback.code), q->gpu.bytes);
+	charge(q, host_bytes(q, !q->gpu.no_fallback.code) + stage_bytes(q), q->gpu.bytes);
 }
 
 void queue_refund_memory(struct queue *q)

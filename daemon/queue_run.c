@@ -189,6 +189,9 @@ int queue_start(struct queue *q, struct error *error)
 	if (q->require_direct && !channel->direct)
 		return fail(error, EOPNOTSUPP, "the path would be staged, not direct: %s",
 			    channel->why);
+	if (channel->stage_bytes && q->no_stage.code)
+		return fail(error, q->no_stage.code, "%s; that includes a stage: %s",
+			    q->no_stage.message, channel->why);
 	if (!q->rma)
 		r = shm_populate(q->memory, channel->ring.geometry.size, error);
 	if (!r)

@@ -76,6 +76,7 @@ struct channel {
 	char url[URL_ROOM];
 	struct gpudx_address local;
 	uint64_t burst_bytes;
+	uint64_t stage_bytes; /* of host memory beside the ring, for the tenant's quota */
 	bool direct;   /* the device itself reads or writes the kind of memory that the tenant chose
 			*/
 	char why[192]; /* why no better path was taken */
@@ -102,6 +103,7 @@ struct driver {
 	const char *scheme; /* of its packet queues, or NULL if it has none */
 
 	uint32_t tx_alignment; /* of each buffer in a tx ring, if the device needs more than 16 */
+	uint32_t stage_bytes;  /* the most that a channel has */
 
 	const char *default_device; /* the name of one that exists with no configuration, or NULL */
 

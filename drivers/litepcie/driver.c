@@ -231,6 +231,7 @@ const struct driver litepcie_driver = {
 	.name = "litepcie",
 	.scheme = "fpga",
 	.tx_alignment = LINK_ALIGNMENT,
+	.stage_bytes = STAGE_BYTES,
 	.keys = litepcie_keys,
 	.check = keys_check,
 	.describe = litepcie_describe,

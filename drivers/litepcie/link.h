@@ -12,6 +12,9 @@
 /* What a Reader has read may wait in this much FIFO, which stopping it empties. */
 #define UNSENT_BYTES (20 * KiB)
 
+/* The most in a stage of our own. The stock driver's is there with no queue too. */
+#define STAGE_BYTES (4 * MiB)
+
 struct link {
 	int fd;
 	/* GPUDX_LITEPCIE_STEP. Returns whether the board is still there. */

@@ -7,7 +7,6 @@
 #include "drivers/litepcie/link.h"
 #include "drivers/litepcie/revocable.h"
 
-#define STAGE_BYTES (4 * MiB)
 #define FEWEST_STAGED 4
 #define ENABLE_IS_IDLE 2U
 #define FIFO_DEPTH_MASK 0xffffffU
@@ -197,6 +196,7 @@ int module_open(struct link *link, const struct link_request *request, struct ch
 	link->buffer_bytes = options->buffer_bytes;
 	link->stride = (uint32_t)round_up(options->buffer_bytes, LINK_ALIGNMENT);
 	r = import_best(link, channel, error);
+	channel->stage_bytes = link->stage_bytes;
 	if (r == 0)
 		r = start(link, options, direction, error);
 	if (r == 0 && direction == TX && link->is_looping &&

@@ -451,6 +451,19 @@ def test_a_staged_queue_says_why(start_boards, words, options, why):
         assert direction(f"fpga://a/0{options}").report()["data"] == "staged"
 
 
+def test_a_stage_counts_against_the_quota(start_boards):
+    rules = f"[user {getpass.getuser()}]\ndevices = a\nhost_memory = 6M\n"
+    tenant = start_boards(Board("held,channels=3"), config=rules).tenant
+    first = tenant.rx("fpga://a/0?mode=loop&buffer=16384")
+    with refused(errno.EDQUOT, "includes a stage: in loop mode"):
+        tenant.rx("fpga://a/1?mode=loop")
+    tenant.rx("fpga://a/1")
+    first.close()
+    # It pays for 256 buffers, which leaves room for the next.
+    tenant.rx("fpga://a/0?mode=loop&buffer=1024")
+    tenant.rx("fpga://a/2?mode=loop")
+
+
 def send_into_a_loop(tx):
     # The first packet goes some 40 buffers ahead. For each such lead, one piece of each is right.
     for i in range(20):
