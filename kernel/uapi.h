@@ -98,7 +98,7 @@ struct gpudx_litepcie_import {
 #define GPUDX_LITEPCIE_LOOP 1U     /* loop mode */
 #define GPUDX_LITEPCIE_LOOPBACK 2U /* on while either direction of the channel asks for it */
 #define GPUDX_LITEPCIE_PPS 4U      /* wait for the synchronizer, which is otherwise bypassed */
-#define GPUDX_LITEPCIE_LAST 8U     /* a reader marks each buffer's end in the stream */
+#define GPUDX_LITEPCIE_LAST 8U     /* a reader marks each buffer's end; from release 2026.08 */
 
 /*
  * A buffer takes one descriptor for each piece that it is in on the bus. E2BIG: the table cannot

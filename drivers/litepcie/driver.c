@@ -99,6 +99,9 @@ static int check_channel(const struct board *board, const struct queue_options *
 		return fail(error, EINVAL, "channel %u has no loopback", options->channel);
 	if (options->flags & GPUDX_LITEPCIE_PPS && !is_present(c->synchronizer))
 		return fail(error, EINVAL, "channel %u has no synchronizer", options->channel);
+	if (options->flags & GPUDX_LITEPCIE_LAST && board->layout.map.release &&
+	    board->layout.map.release < RELEASE_WITH_LAST)
+		return fail(error, EINVAL, "`last` needs a bitstream of LitePCIe 2026.08 or later");
 	if (holder->queues[direction])
 		return fail(error, EADDRINUSE, "channel %u has its %s queue already",
 			    options->channel, direction_name(direction));

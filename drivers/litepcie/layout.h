@@ -9,6 +9,7 @@
 /* The first release whose Writer reports a buffer only once all of it has left. */
 #define RELEASE_WITH_TRUE_STATUS 202312
 #define RELEASE_BEFORE_THAT 202308
+#define RELEASE_WITH_LAST 202608 /* earlier Readers mark nothing, whatever they are told */
 
 struct layout {
 	struct gpudx_litepcie_map map;

@@ -51,7 +51,7 @@ class Board:
         return self.ask("count")
 
     def stream(self, channel=0):
-        """Bytes `written` and `sunk`, and the sink's `wrong_words`."""
+        """Bytes `written` and `sunk`, and the sink's `wrong_words` and `marks`."""
         return self.counts()["channels"][channel]
 
     def allow(self, direction, size, channel=0):

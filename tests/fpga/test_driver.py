@@ -2,6 +2,7 @@
 
 import errno
 import getpass
+import itertools
 import os
 import random
 import re
@@ -198,6 +199,23 @@ def assert_flush_waits_for_the_sink(tenant, board, channel=0):
 def test_a_flush_waits_for_the_boards_fifos(start_boards, design):
     board = Board(f"map={design('quad')}/csr.csv")
     assert_flush_waits_for_the_sink(start_boards(board).tenant, board)
+
+
+def assert_last_marks_each_end(tenant, board):
+    before, sizes = board.stream()["marks"], [64, 8192, 4160, 512, 9024]
+    for option, marks in ("off", 0), ("on", sum(itertools.accumulate(sizes))):
+        tx = tenant.tx(f"fpga://a/0?last={option}")
+        assert_sunk(board, send_counter(tx, sizes))
+        tx.close()
+        assert board.stream()["marks"] - before == marks
+
+
+def test_last_marks_a_packets_end_and_no_piece_of_it(start_boards):
+    board = Board("scattered", release="2026.08")
+    tenant = start_boards(board, Board(release="2026.04")).tenant
+    assert_last_marks_each_end(tenant, board)
+    with refused(errno.EINVAL, "`last` needs a bitstream of LitePCIe 2026.08"):
+        tenant.tx("fpga://b/0?last=on")
 
 
 def test_a_flush_waits_until_a_loop_has_pushed_the_last_packet_out(start_boards):
@@ -597,5 +615,6 @@ def test_the_real_gateware(start_boards, gateware, design):
         queue.close()
     assert "before 2023.12" not in daemon.log()
     assert_flush_waits_for_the_sink(daemon.tenant, board)
+    assert_last_marks_each_end(daemon.tenant, board)
     board.allow(WRITER, 20 * 512, 0)
     daemon.tenant.rx("fpga://a/0?mode=loop&buffer=512").expect(range(20), size=512)

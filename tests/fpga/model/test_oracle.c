@@ -201,6 +201,9 @@ static void compare_transfers(unsigned which)
 	same("the count of bytes read", real->read_bytes, model->read_bytes, which);
 	same("the digest of reads", real->read_digest, model->read_digest, which);
 	same("the digest of the sinks", sink_digests[GATEWARE], sink_digests[which], which);
+	for (unsigned i = 0; i < real->facts->channels; i++)
+		same("the sum of a sink's marks", rig_stream(real, i, BOARD_READER).marks,
+		     rig_stream(model, i, BOARD_READER).marks, which);
 	same("the set of interrupts", real->vectors, model->vectors, which);
 	assert_string_equal(model->breach, "");
 }

@@ -203,5 +203,6 @@ void board_count(struct board *board, struct board_counts *ret)
 			ret->streams[i][way] = (struct board_stream){
 				.bytes = board->streams[i][way].bytes,
 				.wrong_words = board->streams[i][way].wrong_words,
+				.marks = board->streams[i][way].marks,
 			};
 }

@@ -38,7 +38,7 @@ enum board_interrupts {
 /* How older releases differ. Only the C model plays them. */
 enum board_quirk {
 	BOARD_EARLY_WRITER = 1, /* status counts a descriptor while its last packet awaits data */
-	BOARD_EARLY_READER = 2, /* status and interrupt come when the last read is issued */
+	BOARD_EARLY_READER = 2, /* it reports when the last read is issued, and marks no `last` */
 	BOARD_NO_IDLE_BIT = 4,  /* bit 1 of `enable` reads 0 */
 	BOARD_SHORT_STATUS = 8, /* in program mode, status wraps at 16 bits */
 };
@@ -101,6 +101,7 @@ struct board_facts {
 struct board_stream {
 	uint64_t bytes;       /* that the user logic has moved since its engine was enabled */
 	uint64_t wrong_words; /* ever: those that the counter's sink did not expect */
+	uint64_t marks;       /* ever: the sum of the sink's `bytes` after each word with `last` */
 };
 
 struct board_counts {

@@ -101,6 +101,8 @@ static void retire(struct engine *engine)
 			return;
 		atomic_store_explicit(&stream->bytes, transfer->position + transfer->of.length,
 				      memory_order_relaxed);
+		if (engine->direction == BOARD_READER && !transfer->of.ignores_last)
+			stream->marks += stream->bytes;
 		if (!transfer->of.is_looping)
 			engine->freed++;
 		if (!transfer->of.is_quiet)

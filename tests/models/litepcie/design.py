@@ -137,8 +137,8 @@ class Design(SoCMini):
 
     def pin_channels(self, dmas):
         """A pin has a bit, or a word, for each channel."""
-        names = "source_valid source_last source_ready sink_valid sink_ready writing reading"
-        bits = {name: self.pin(name, PINNED_CHANNELS) for name in names.split()}
+        names = "source_valid source_last source_ready sink_valid sink_last sink_ready".split()
+        bits = {name: self.pin(name, PINNED_CHANNELS) for name in [*names, "writing", "reading"]}
         sources = self.pin("source_data", WIDTH * PINNED_CHANNELS)
         sinks = self.pin("sink_data", WIDTH * PINNED_CHANNELS)
         first_status = self.pin("first_status", 32)
@@ -151,6 +151,7 @@ class Design(SoCMini):
                 bits["source_ready"][i].eq(dma.sink.ready),
                 dma.source.ready.eq(bits["sink_ready"][i]),
                 bits["sink_valid"][i].eq(dma.source.valid),
+                bits["sink_last"][i].eq(dma.source.last),
                 sinks[word].eq(dma.source.data),
                 bits["writing"][i].eq(dma.writer.enable),
                 bits["reading"][i].eq(dma.reader.enable),

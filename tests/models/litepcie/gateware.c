@@ -242,6 +242,8 @@ static bool watch_user(struct gateware *gateware, unsigned channel, const struct
 		user_take(board, channel, streams[BOARD_READER].bytes, &out->sink_data[channel],
 			  WORD_BYTES);
 		streams[BOARD_READER].bytes += WORD_BYTES;
+		if (out->sink_last >> channel & 1)
+			streams[BOARD_READER].marks += streams[BOARD_READER].bytes;
 	}
 	if ((out->writing & ~before->writing) >> channel & 1)
 		user_restart(board, channel, BOARD_WRITER);

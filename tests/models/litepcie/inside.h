@@ -26,7 +26,7 @@ struct board_ops {
 /* One channel's source, or its sink. */
 struct stream {
 	alignas(64) _Atomic uint64_t allowed;
-	_Atomic uint64_t bytes, wrong_words;
+	_Atomic uint64_t bytes, wrong_words, marks;
 	uint64_t started_ns;
 };
 

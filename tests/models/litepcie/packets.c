@@ -223,7 +223,8 @@ static void complete_read(struct engine *reader)
 		uint32_t at = channel->fifo_in++ % FIFO_WORDS;
 
 		channel->fifo[at] = words[i];
-		channel->is_last[at] = i == count - 1 && read->is_final && !read->of.ignores_last;
+		channel->is_last[at] = i == count - 1 && read->is_final && !read->of.ignores_last &&
+				       !has_quirk(reader, BOARD_EARLY_READER);
 	}
 	if (read->is_final && !has_quirk(reader, BOARD_EARLY_READER))
 		count_read(reader, &read->of);
@@ -234,6 +235,7 @@ static bool drain_fifo(struct engine *reader)
 	struct channel *channel = reader->channel;
 	const struct engine *writer = &channel->engines[BOARD_WRITER];
 	uint64_t limit = user_limit(channel->board, channel->number, BOARD_READER);
+	struct stream *sink = &channel->board->streams[channel->number][BOARD_READER];
 	uint32_t before = channel->fifo_out;
 
 	if (is_looped_back(channel) && !writer->is_enabled && !writer->is_finishing)
@@ -249,9 +251,12 @@ static bool drain_fifo(struct engine *reader)
 			count = (limit - reader->position) / WORD_BYTES;
 		user_take(channel->board, channel->number, reader->position, &channel->fifo[at],
 			  count * WORD_BYTES);
+		for (uint32_t i = 0; i < count; i++)
+			if (channel->is_last[at + i])
+				sink->marks += reader->position + (uint64_t)(i + 1) * WORD_BYTES;
 		channel->fifo_out += (uint32_t)count;
 		reader->position += count * WORD_BYTES;
-		channel->board->streams[channel->number][BOARD_READER].bytes = reader->position;
+		sink->bytes = reader->position;
 	}
 	return channel->fifo_out != before;
 }

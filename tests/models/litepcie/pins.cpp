@@ -50,6 +50,7 @@ void cycle(void *handle, const pins_in *in, pins_out *ret)
 	ret->msi_vector = top->msi_vector;
 	ret->source_ready = top->source_ready;
 	ret->sink_valid = top->sink_valid;
+	ret->sink_last = top->sink_last;
 	ret->writing = top->writing;
 	ret->reading = top->reading;
 	std::memcpy(ret->sink_data, top->sink_data.data(), sizeof(ret->sink_data));

@@ -25,7 +25,7 @@ struct pins_out {
 	struct beat up;
 	uint64_t sink_data[PINNED_CHANNELS];
 	uint8_t down_ready, msi_valid, msi_vector;
-	uint8_t source_ready, sink_valid, writing, reading;
+	uint8_t source_ready, sink_valid, sink_last, writing, reading;
 };
 
 struct pins_library {

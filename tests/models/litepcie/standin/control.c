@@ -52,10 +52,11 @@ static void answer(int fd, struct slot *slot)
 	for (unsigned i = 0; i < board_facts(slot->board)->channels; i++)
 		at += sprintf(at,
 			      "%s{\"written\": %" PRIu64 ", \"sunk\": %" PRIu64
-			      ", \"wrong_words\": %" PRIu64 "}",
+			      ", \"wrong_words\": %" PRIu64 ", \"marks\": %" PRIu64 "}",
 			      i ? ", " : "", counts.streams[i][BOARD_WRITER].bytes,
 			      counts.streams[i][BOARD_READER].bytes,
-			      counts.streams[i][BOARD_READER].wrong_words);
+			      counts.streams[i][BOARD_READER].wrong_words,
+			      counts.streams[i][BOARD_READER].marks);
 	at += sprintf(at, "]}");
 	send(fd, text, (size_t)(at - text), MSG_NOSIGNAL);
 }
