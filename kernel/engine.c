@@ -227,10 +227,10 @@ int engine_step(struct engine *engine, const struct gpudx_litepcie_buffer *buffe
 	int err = 0;
 
 	step->taken = 0;
-	if (step->flags & ~(GPUDX_LITEPCIE_ARM | GPUDX_LITEPCIE_PUSH_ONLY) ||
+	if (step->flags & ~GPUDX_LITEPCIE_ARM ||
 	    step->count > (is_looping(engine) ? 0 : GPUDX_LITEPCIE_DEPTH))
 		err = -EINVAL;
-	else if (!(step->flags & GPUDX_LITEPCIE_PUSH_ONLY))
+	else
 		err = read_progress(engine);
 
 	while (!err && step->taken < step->count) {

@@ -104,7 +104,7 @@ static int step_locked(struct opener *opener, struct gpudx_litepcie_step *step)
 		WRITE_ONCE(opener->has_event, false);
 		engine_arm(&opener->engine);
 		spin_unlock_irq(&card->interrupt_lock);
-	} else if (!(step->flags & GPUDX_LITEPCIE_PUSH_ONLY)) {
+	} else {
 		smp_store_mb(opener->has_event, false);
 	}
 	return engine_step(&opener->engine, opener->batch, step);

@@ -127,8 +127,6 @@ struct gpudx_litepcie_buffer {
 
 /* Makes poll say POLLIN, once, when the board next finishes a buffer. The next STEP clears that. */
 #define GPUDX_LITEPCIE_ARM 1U
-/* Reports the progress last seen, and so reads no register. */
-#define GPUDX_LITEPCIE_PUSH_ONLY 2U
 
 /*
  * Reads the progress (one register, or none if nothing is outstanding), then pushes as many buffers
