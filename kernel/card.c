@@ -91,6 +91,21 @@ static int allocate_vectors(struct card *card)
 	return -ENODEV;
 }
 
+/* The board drops the high word of an MSI-X address, and would write to whatever lies there. */
+static bool reaches_vectors(const struct card *card)
+{
+	const struct core_range *table = &card->core.msix_table;
+
+	if (card->core.map.interrupts != GPUDX_LITEPCIE_MSIX || !table->bytes ||
+	    table->offset + table->bytes > card->core.bar_bytes)
+		return true;
+	for (unsigned int i = 0; i < card->vector_count; i++)
+		if (readl(card->bar + table->offset + i * PCI_MSIX_ENTRY_SIZE +
+			  PCI_MSIX_ENTRY_UPPER_ADDR))
+			return false;
+	return true;
+}
+
 static bool request_vectors(struct card *card)
 {
 	int count = allocate_vectors(card);
@@ -106,7 +121,10 @@ static bool request_vectors(struct card *card)
 			return false;
 		}
 	}
-	return true;
+	if (reaches_vectors(card))
+		return true;
+	free_vectors(card, count);
+	return false;
 }
 
 int card_get_user(struct card *card, const struct gpudx_litepcie_map *map, const char **why)

@@ -74,7 +74,7 @@ struct gpudx_litepcie_map {
  */
 struct gpudx_litepcie_configure {
 	struct gpudx_litepcie_map map;
-	__u32 interrupts; /* out: the map's, or polled if the host grants no vectors */
+	__u32 interrupts; /* out: the map's, or polled if the host has no vectors that it reaches */
 	__u32 reserved;
 	char why[GPUDX_LITEPCIE_WHY];
 };

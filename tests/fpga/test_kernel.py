@@ -168,6 +168,15 @@ def test_wrong_requests_and_wrong_maps_are_refused(machine):
     run(machine.boards["full"].bind(), "guards_*", 4)
 
 
+def test_msi_x_is_not_used_where_its_address_is_over_32_bits(machine):
+    board = machine.boards["full"].bind()
+    board.tell("high", 1)
+    try:
+        run(board, "is_left_to_poll")
+    finally:
+        board.tell("high", 0)
+
+
 def test_dma_stops_before_memory_goes_and_other_channels_go_on(machine):
     run(machine.boards["quad"].bind(), "ends_*")
 

@@ -65,6 +65,8 @@ static bool obey(void)
 		function->is_deaf = number;
 	} else if (strcmp(line, "spoil") == 0) {
 		function->is_spoiled = number;
+	} else if (strcmp(line, "high") == 0) {
+		function->has_high_vectors = number;
 	} else if (strcmp(line, "limit") == 0) {
 		function->limit = number;
 	} else if (strcmp(line, "count") != 0) {

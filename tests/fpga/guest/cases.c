@@ -302,6 +302,15 @@ TEST(configures)
 	port_close(&port);
 }
 
+TEST(is_left_to_poll)
+{
+	struct gpudx_litepcie_configure configure = { .map = rig_map };
+	autoclose int fd = open_node();
+
+	assert_int_equal(call(fd, GPUDX_LITEPCIE_CONFIGURE, &configure), 0);
+	assert_int_equal(configure.interrupts, GPUDX_LITEPCIE_POLLED);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -313,6 +322,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(guards_memory),    cmocka_unit_test(ends_by_close_and_by_death),
 		cmocka_unit_test(removed),          cmocka_unit_test(unplugged),
 		cmocka_unit_test(loops_until_told), cmocka_unit_test(configures),
+		cmocka_unit_test(is_left_to_poll),
 	};
 	autoclose int map = argc == 4 ? open(argv[2], O_RDONLY | O_CLOEXEC) : -1;
 

@@ -185,6 +185,9 @@ static uint64_t execute(struct function *function, enum command command,
 	if ((command == BAR_READ || command == BAR_WRITE) &&
 	    (payload->bar.bytes != 4 || offset % 4))
 		complain(function, "a register access that is not an aligned word");
+	else if (command == BAR_READ && function->has_high_vectors &&
+		 offset == board_facts(function->board)->msix_table + PCI_MSIX_ENTRY_UPPER_ADDR)
+		return 1;
 	else if (command == BAR_READ)
 		return board_read32(function->board, offset);
 	else if (command == BAR_WRITE && !function->is_deaf)
