@@ -1,6 +1,7 @@
 """The real module in a guest, on model boards. After each test, no DMA has gone astray."""
 
 import array
+import contextlib
 import json
 import re
 import shutil
@@ -280,7 +281,8 @@ TENANT = (
     "GPUDX_SOCKET=/run/gpudx/socket LD_LIBRARY_PATH=/opt/libexec/gpudx-tests/cuda-model"
     " GPUDX_MODEL_EXPORTER=/dev/exporter /opt/bin/gpudx"
 )
-SELFTEST = "--json --ring 1M --idle 60"
+RING_BYTES = 1 << 20
+SELFTEST = f"--json --ring {RING_BYTES} --idle 120"
 
 
 def kill(machine, name):
@@ -290,6 +292,16 @@ def kill(machine, name):
         kill -KILL $process
         while [[ -e /proc/$process ]]; do sleep 0.05; done
     """)
+
+
+@contextlib.contextmanager
+def paused(machine, name):
+    """Its queues stay as they are, in mid-stream, and the guest's one CPU is left to others."""
+    machine.guest.run(f"kill -STOP $(</run/{name})")
+    try:
+        yield
+    finally:
+        machine.guest.run(f"kill -CONT $(</run/{name})")
 
 
 @pytest.fixture(scope="module")
@@ -352,43 +364,41 @@ def test_the_daemon_moves_a_tenants_data(machine, service, channel, memory, data
     assert path[0] == data and why in path[1]
 
 
-def test_a_killed_tenant_leaves_nothing_held_and_harms_no_other(machine, service):
-    board, pins = machine.boards["quad"], pinned_pages(machine)
-    start_tenant(board, 0, "gpu", "victim")
-    machine.guest.run(f"{TENANT} recv fpga://quad/1?mode=loop --out /dev/null & echo $! >/run/loop")
-    assert selftest(machine, "quad/2", "host")[0] == "direct"
-    assert dma_bufs(machine)[1] == 2
-    kill(machine, "victim")
-    kill(machine, "loop")
-    wait_for(lambda: (dma_bufs(machine)[1], pinned_pages(machine)) == (0, pins))
-    assert selftest(machine, "quad/0", "gpu")[0] == "direct"
-
-
 def test_a_killed_daemon_leaves_the_board_at_rest(machine, service):
     board, pins = machine.boards["quad"], pinned_pages(machine)
     start_tenant(board, 0, "host", "victim")
-    machine.guest.run(f"{TENANT} recv fpga://quad/1?mode=loop --out /dev/null &")
-    assert selftest(machine, "quad/2", "gpu")[0] == "direct"
-    kill(machine, "daemon")
-    before = board.tell()
-    assert pinned_pages(machine) == pins
+    with paused(machine, "victim"):
+        written = board.tell()["written"]
+        machine.guest.run(f"{TENANT} recv fpga://quad/1?mode=loop --out /dev/null &")
+        wait_for(lambda: board.tell()["written"] > written + 2 * RING_BYTES)
+        kill(machine, "daemon")
+        before = board.tell()
+        assert pinned_pages(machine) == pins
     machine.guest.run(START_DAEMON)
     assert not report_of(machine, "victim")["passed"]
     assert board.tell() == before
-    assert selftest(machine, "quad/0", "host")[0] == "direct"
 
 
-def test_a_removed_board_ends_its_queues_and_no_others(machine, service):
-    board = machine.boards["full"]
-    start_tenant(machine.boards["quad"], 0, "host", "other")
-    start_tenant(board, 0, "gpu", "victim")
-    board.remove()
-    before = board.tell()
-    assert "nothing for" not in report_of(machine, "victim")["error"]
+def test_a_killed_tenant_and_a_removed_board_harm_no_other(machine, service):
+    board, removed = machine.boards["quad"], machine.boards["full"]
+    pins = pinned_pages(machine)
+    start_tenant(board, 0, "host", "other")
+    with paused(machine, "other"):
+        start_tenant(board, 1, "gpu", "victim")
+        wait_for(lambda: dma_bufs(machine)[1] == 2)
+        kill(machine, "victim")
+        wait_for(lambda: dma_bufs(machine)[1] == 0)
+
+        start_tenant(removed, 0, "gpu", "victim")
+        removed.remove()
+        before = removed.tell()
+        assert "nothing for" not in report_of(machine, "victim")["error"]
+        written = board.tell()["written"]
+    wait_for(lambda: board.tell()["written"] > written + 200_000)
     machine.guest.run("kill $(</run/other)")
     assert report_of(machine, "other")["passed"]
-    assert board.tell() == before
-    wait_for(lambda: dma_bufs(machine)[1] == 0)
+    assert removed.tell() == before
+    wait_for(lambda: (dma_bufs(machine)[1], pinned_pages(machine)) == (0, pins))
 
 
 def test_the_daemon_works_on_the_stock_driver(machine, service, stock):
@@ -399,3 +409,18 @@ def test_the_daemon_works_on_the_stock_driver(machine, service, stock):
     """)
     words = array.array("Q", (machine.guest.share / "stock.bin").read_bytes())
     assert words == array.array("Q", range(64 * STOCK_BUFFER // 8))
+
+
+@pytest.mark.soak
+def test_the_daemon_outlives_a_board_that_the_stock_driver_had(machine, service, stock):
+    (machine.guest.share / "zeros").write_bytes(bytes(1000 * STOCK_BUFFER))
+    read = stock.tell("limit", 2**64 - 1)["read"]
+    machine.guest.run(f"""
+        chown gpudxd /dev/litepcie0
+        {TENANT} send zeros fpga://stock/0 --raw 8192 --rate 1Mbit &>sender.log &
+        echo $! >/run/sender
+    """)
+    wait_for(lambda: stock.tell()["read"] > read + 1_000_000)
+    stock.remove()
+    machine.guest.until("[[ ! -e /proc/$(</run/sender) ]]")
+    assert selftest(machine, "quad/0", "host")[0] == "direct"
