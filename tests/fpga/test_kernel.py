@@ -9,9 +9,10 @@ import subprocess
 import time
 
 import pytest
-from pci_guest import DRIVER, Machine, our_module
+from pci_guest import DRIVER, ROOT, Machine
 from vm import why_no_vm
-from vm.headers import build_module, default_version
+from vm.headers import build_module, default_version, unpack_headers
+from vm.image import ENV
 
 pytestmark = [pytest.mark.compiler, pytest.mark.timeout(600)]
 # A loop runs for as long as it is let, so these sources are slow.
@@ -114,11 +115,32 @@ def assert_at_rest(board):
     assert board.tell() == before
 
 
-def test_it_builds_without_warnings_for_the_distributions_kernel():
-    if why_no_vm():
-        pytest.skip(why_no_vm())
+def test_dkms_builds_it_without_warnings_for_the_distributions_kernel(tmp_path):
+    dkms = ROOT / "build/unpacked/dkms/usr/sbin/dkms"
+    if why_no_vm() or not dkms.exists():
+        pytest.skip(why_no_vm() or "no dkms: `scripts/test fpga` gets it")
     version = default_version()
-    assert f"vermagic={version} ".encode() in our_module(version).read_bytes()
+    conf = shutil.copytree(ROOT / "kernel", tmp_path / f"{DRIVER}-1") / "dkms.conf"
+    conf.write_text(conf.read_text().replace("#MODULE_VERSION#", "1"))
+
+    # The headers' own Makefile looks for them in /usr/src.
+    sources, kernel, tree = unpack_headers(version), tmp_path / "kernel", tmp_path / "dkms"
+    (makefile,) = sources.glob("linux-headers-*-common/Makefile")
+    headers = sources / f"linux-headers-{version}"
+    kernel.mkdir()
+    tree.mkdir()
+    for name in ".config", "include":
+        (kernel / name).symlink_to(headers / name)
+    flags = "CONFIG_DEBUG_INFO_BTF_MODULES= W=1 KCFLAGS=-Werror"
+    (kernel / "Makefile").write_text(f"modules clean:\n\tmake -C {headers} -f {makefile} {flags} $@\n")
+
+    command = [dkms, "build", f"{DRIVER}/1", "-k", version, "-j", "2", "--kernelsourcedir", kernel]
+    command += ["--sourcetree", tmp_path, "--dkmstree", tree]
+    done = subprocess.run(command, env=ENV, capture_output=True, text=True, timeout=500)
+    logs = [path.read_text() for path in tree.glob("*/1/build/make.log")]
+    assert done.returncode == 0, (done.stdout, done.stderr, logs)
+    (module,) = tree.glob(f"*/1/{version}/*/module/{DRIVER}.ko")
+    assert f"vermagic={version} ".encode() in module.read_bytes()
 
 
 def test_it_binds_only_where_it_is_told(machine):
