@@ -222,8 +222,7 @@ def test_a_board_that_will_not_stop_keeps_its_pages_until_it_is_stopped_anew(mac
     (complaint,) = machine.complaints()
     assert "channel 0 does not stop" in complaint
     assert pinned_pages(machine) == pins + 256
-    written = board.tell()["written"]
-    wait_for(lambda: board.tell()["written"] > written)
+    wait_for_data(board, 0)
 
     board.tell("deaf", 0)
     run(board, "configures")
@@ -291,7 +290,8 @@ def test_the_stock_driver_passes_its_own_dma_test(machine, stock):
 
 # As the unit runs it: as its own user, and with no capability.
 START_DAEMON = """
-export LD_LIBRARY_PATH=/opt/libexec/gpudx-tests/cuda-model GPUDX_MODEL_EXPORTER=/dev/exporter
+export LD_LIBRARY_PATH=/opt/libexec/gpudx-tests/cuda-model
+export GPUDX_MODEL_EXPORTER=${exporter:-/dev/exporter}
 rm -f /run/gpudx/socket
 ulimit -l unlimited
 setpriv --reuid gpudxd --regid nogroup --clear-groups \
@@ -356,16 +356,20 @@ def selftest(machine, channel, memory):
     return report["data"], report.get("why", "")
 
 
+def wait_for_data(board, size=200_000):
+    written = board.tell()["written"]
+    wait_for(lambda: board.tell()["written"] > written + size)
+
+
 def start_tenant(board, channel, memory, name):
     """Starts a self-test that runs until it is stopped. The board must otherwise be at rest."""
-    written = board.tell()["written"]
     command = f"selftest fpga://{board.name}/{channel} --memory {memory} --seconds 600 {SELFTEST}"
     board.machine.guest.run(f"""
         rm -f {name}.json
         {TENANT} {command} >{name}.json 2>{name}.log &
         echo $! >/run/{name}
     """)
-    wait_for(lambda: board.tell()["written"] > written + 200_000)
+    wait_for_data(board)
 
 
 def report_of(machine, name):
@@ -386,21 +390,6 @@ def test_the_daemon_moves_a_tenants_data(machine, service, channel, memory, data
     assert path[0] == data and why in path[1]
 
 
-def test_a_killed_daemon_leaves_the_board_at_rest(machine, service):
-    board, pins = machine.boards["quad"], pinned_pages(machine)
-    start_tenant(board, 0, "host", "victim")
-    with paused(machine, "victim"):
-        written = board.tell()["written"]
-        machine.guest.run(f"{TENANT} recv fpga://quad/1?mode=loop --out /dev/null &")
-        wait_for(lambda: board.tell()["written"] > written + 2 * RING_BYTES)
-        kill(machine, "daemon")
-        before = board.tell()
-        assert pinned_pages(machine) == pins
-    machine.guest.run(START_DAEMON)
-    assert not report_of(machine, "victim")["passed"]
-    assert board.tell() == before
-
-
 def test_a_killed_tenant_and_a_removed_board_harm_no_other(machine, service):
     board, removed = machine.boards["quad"], machine.boards["full"]
     pins = pinned_pages(machine)
@@ -408,6 +397,7 @@ def test_a_killed_tenant_and_a_removed_board_harm_no_other(machine, service):
     with paused(machine, "other"):
         start_tenant(board, 1, "gpu", "victim")
         wait_for(lambda: dma_bufs(machine)[1] == 2)
+        wait_for_data(board)
         kill(machine, "victim")
         wait_for(lambda: dma_bufs(machine)[1] == 0)
 
@@ -415,12 +405,27 @@ def test_a_killed_tenant_and_a_removed_board_harm_no_other(machine, service):
         removed.remove()
         before = removed.tell()
         assert "nothing for" not in report_of(machine, "victim")["error"]
-        written = board.tell()["written"]
-    wait_for(lambda: board.tell()["written"] > written + 200_000)
+    wait_for_data(board)
     machine.guest.run("kill $(</run/other)")
     assert report_of(machine, "other")["passed"]
     assert removed.tell() == before
     wait_for(lambda: (dma_bufs(machine)[1], pinned_pages(machine)) == (0, pins))
+
+
+def test_a_killed_daemon_leaves_the_board_at_rest(machine, service):
+    board, pins = machine.boards["quad"], pinned_pages(machine)
+    start_tenant(board, 0, "host", "victim")
+    with paused(machine, "victim"):
+        machine.guest.run(f"{TENANT} recv fpga://quad/1?mode=loop --out /dev/null &")
+        wait_for_data(board, 2 * RING_BYTES)
+        kill(machine, "daemon")
+        before = board.tell()
+        assert pinned_pages(machine) == pins
+    machine.guest.run(f"chown gpudxd /dev/udmabuf; exporter=/dev/udmabuf\n{START_DAEMON}")
+    assert not report_of(machine, "victim")["passed"]
+    assert board.tell() == before
+    # The new daemon has the same channel, and its GPU's memory is a udmabuf.
+    assert selftest(machine, "quad/0", "gpu")[0] == "direct"
 
 
 def test_the_daemon_works_on_the_stock_driver(machine, service, stock):

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <linux/udmabuf.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
@@ -194,17 +195,30 @@ int cuMemGetAllocationGranularity(size_t *size, const struct cuda_allocation *a,
 	return 0;
 }
 
-/* In a guest, a device node that hands out real dma-bufs; see tests/fpga/guest/exporter. */
+/* In a guest, a device node that hands out real dma-bufs: udmabuf, or tests/fpga/guest's. */
 static const char *exporter(void)
 {
 	return getenv("GPUDX_MODEL_EXPORTER");
 }
 
+static int export_memory(size_t size)
+{
+	autoclose int node = open(exporter(), O_RDWR | O_CLOEXEC);
+	autoclose int pages = -1;
+
+	if (strcmp(exporter(), "/dev/udmabuf") != 0)
+		return ioctl(node, 0, size);
+	size = round_up(size, PAGE);
+	pages = memfd_create("gpu", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	REQUIRE(ftruncate(pages, (off_t)size) == 0 && fcntl(pages, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
+	return ioctl(node, UDMABUF_CREATE,
+		     &(struct udmabuf_create){ (uint32_t)pages, UDMABUF_FLAGS_CLOEXEC, 0, size });
+}
+
 /* A file of the memory and one more byte, which in a memfd says whose memory it is. */
 static int create_memory(size_t size, char gpu)
 {
-	autoclose int node = exporter() ? open(exporter(), O_RDWR | O_CLOEXEC) : -1;
-	int fd = exporter() ? ioctl(node, 0, size + 1) : memfd_create("gpu", MFD_CLOEXEC);
+	int fd = exporter() ? export_memory(size + 1) : memfd_create("gpu", MFD_CLOEXEC);
 
 	REQUIRE(exporter() ? fd >= 0 && gpu == 0 : pwrite(fd, &gpu, 1, (off_t)size) == 1);
 	return fd;
@@ -249,11 +263,12 @@ int cuMemImportFromShareableHandle(uint64_t *handle, void *shared, int type)
 	int fd = fcntl((int)(intptr_t)shared, F_DUPFD_CLOEXEC, 0);
 	struct stat st;
 	char gpu = 0;
+	size_t size;
 
-	REQUIRE(type == CUDA_HANDLE_POSIX_FD && fstat(fd, &st) == 0 && st.st_size % GRANULE == 1);
-	REQUIRE(exporter() || pread(fd, &gpu, 1, st.st_size - 1) == 1);
-	*handle = (uintptr_t)add(
-		(struct object){ HANDLE, .size = (size_t)st.st_size - 1, .fd = fd, .gpu = gpu });
+	REQUIRE(type == CUDA_HANDLE_POSIX_FD && fstat(fd, &st) == 0 && st.st_size % GRANULE);
+	size = (size_t)st.st_size / GRANULE * GRANULE;
+	REQUIRE(exporter() || pread(fd, &gpu, 1, (off_t)size) == 1);
+	*handle = (uintptr_t)add((struct object){ HANDLE, .size = size, .fd = fd, .gpu = gpu });
 	return 0;
 }
 
