@@ -132,7 +132,9 @@ def test_dkms_builds_it_without_warnings_for_the_distributions_kernel(tmp_path):
     for name in ".config", "include":
         (kernel / name).symlink_to(headers / name)
     flags = "CONFIG_DEBUG_INFO_BTF_MODULES= W=1 KCFLAGS=-Werror"
-    (kernel / "Makefile").write_text(f"modules clean:\n\tmake -C {headers} -f {makefile} {flags} $@\n")
+    (kernel / "Makefile").write_text(
+        f"modules clean:\n\tmake -C {headers} -f {makefile} {flags} $@\n"
+    )
 
     command = [dkms, "build", f"{DRIVER}/1", "-k", version, "-j", "2", "--kernelsourcedir", kernel]
     command += ["--sourcetree", tmp_path, "--dkmstree", tree]

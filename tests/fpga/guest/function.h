@@ -13,10 +13,10 @@ struct function {
 	uint8_t writable[FUNCTION_CONFIG_BYTES];
 
 	bool is_gone;
-	bool is_deaf;    /* it loses writes to its registers */
-	bool is_spoiled; /* it flips a bit of each packet that it writes */
+	bool is_deaf;          /* it loses writes to its registers */
+	bool is_spoiled;       /* it flips a bit of each packet that it writes */
 	bool has_high_vectors; /* its first MSI-X entry reads as an address over 32 bits */
-	uint64_t limit;  /* it stands still once it has `written` this much */
+	uint64_t limit;        /* it stands still once it has `written` this much */
 
 	uint64_t written, read; /* bytes */
 	uint64_t interrupts;

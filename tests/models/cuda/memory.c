@@ -210,7 +210,8 @@ static int export_memory(size_t size)
 		return ioctl(node, 0, size);
 	size = round_up(size, PAGE);
 	pages = memfd_create("gpu", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	REQUIRE(ftruncate(pages, (off_t)size) == 0 && fcntl(pages, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
+	REQUIRE(ftruncate(pages, (off_t)size) == 0 &&
+		fcntl(pages, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
 	return ioctl(node, UDMABUF_CREATE,
 		     &(struct udmabuf_create){ (uint32_t)pages, UDMABUF_FLAGS_CLOEXEC, 0, size });
 }

@@ -137,8 +137,9 @@ class Design(SoCMini):
 
     def pin_channels(self, dmas):
         """A pin has a bit, or a word, for each channel."""
-        names = "source_valid source_last source_ready sink_valid sink_last sink_ready".split()
-        bits = {name: self.pin(name, PINNED_CHANNELS) for name in [*names, "writing", "reading"]}
+        names = "source_valid source_last source_ready sink_valid sink_last sink_ready"
+        names += " writing reading"
+        bits = {name: self.pin(name, PINNED_CHANNELS) for name in names.split()}
         sources = self.pin("source_data", WIDTH * PINNED_CHANNELS)
         sinks = self.pin("sink_data", WIDTH * PINNED_CHANNELS)
         first_status = self.pin("first_status", 32)
