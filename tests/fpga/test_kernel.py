@@ -50,9 +50,9 @@ def booted(prefix, design):
 
 
 def pinned_pages(machine):
-    counts = dict(
-        map(str.split, machine.guest.run("grep foll_pin /proc/vmstat").stdout.splitlines())
-    )
+    """Each CPU keeps part of these counts to itself, for up to a second, unless it is asked."""
+    script = "echo 1 >/proc/sys/vm/stat_refresh; grep foll_pin /proc/vmstat"
+    counts = dict(map(str.split, machine.guest.run(script).stdout.splitlines()))
     return int(counts["nr_foll_pin_acquired"]) - int(counts["nr_foll_pin_released"])
 
 
