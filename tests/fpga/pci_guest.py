@@ -108,7 +108,8 @@ class Machine:
                 pair[0].close()
             self.guest = Guest(
                 qemu=qemu,
-                append="intel_iommu=on iommu.strict=1",
+                # On a busy host, the check of the timer fails, and the guest panics.
+                append="intel_iommu=on iommu.strict=1 no_timer_check",
                 pass_fds=theirs,
                 env={"LD_PRELOAD": str(prefix / "libexec/gpudx-tests/vm-late-free.so")},
             )
