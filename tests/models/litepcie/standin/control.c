@@ -30,8 +30,6 @@ static struct slot *obey(char *command)
 		board_allow(slot->board, (unsigned)numbers[1], (enum board_direction)numbers[2],
 			    numbers[3]);
 	} else if (strncmp(command, "remove ", 7) == 0) {
-		board_vanish(slot->board);
-		slot->is_gone = true;
 		(slot->is_stock ? stock_remove : module_remove)(slot);
 	} else if (strncmp(command, "count ", 6) != 0) {
 		standin_abort("'%s' is no command", command);

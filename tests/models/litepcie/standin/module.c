@@ -96,6 +96,8 @@ void module_start(struct slot *slot)
 
 void module_remove(struct slot *slot)
 {
+	board_vanish(slot->board);
+	slot->is_gone = true;
 	pthread_mutex_lock(&slot->interrupt_lock);
 	signal_sources(slot, 0);
 	pthread_mutex_unlock(&slot->interrupt_lock);

@@ -86,8 +86,6 @@ int stock_ioctl(struct file *file, unsigned long request, void *argument)
 	struct board *board = file->slot->board;
 	uint8_t *bytes = argument;
 
-	if (file->slot->is_gone)
-		return -ENODEV;
 	if (request == 0xc00c5300)
 		access_register(file->slot, argument);
 	else if (request == 0x40015314)
@@ -103,7 +101,12 @@ int stock_ioctl(struct file *file, unsigned long request, void *argument)
 		lock(file, bytes);
 	else
 		return -ENOTTY;
-	return 0;
+	if (!file->slot->is_gone)
+		return 0;
+	/* The worst order: the daemon hears of a removal only once its buffers have gone. */
+	pthread_mutex_lock(&file->slot->lock);
+	pthread_mutex_unlock(&file->slot->lock);
+	return -ENODEV;
 }
 
 void stock_close(struct file *file)
@@ -120,6 +123,8 @@ void stock_close(struct file *file)
 void stock_remove(struct slot *slot)
 {
 	pthread_mutex_lock(&slot->lock);
+	slot->is_gone = true;
+	board_vanish(slot->board);
 	for (unsigned channel = 0; channel < BOARD_MAX_CHANNELS; channel++)
 		for (unsigned direction = 0; direction < 2; direction++) {
 			const struct file *file = slot->running[channel][direction];
