@@ -341,7 +341,7 @@ TEST(packets_without_a_route_or_a_right_are_dropped_by_cause)
 TEST(a_silent_neighbour_costs_no_other_packet)
 {
 	autoclose int setting = -1;
-	struct gpudx_queue *tx;
+	struct gpudx_queue *rx, *tx;
 	struct pollfd last;
 	int fd;
 
@@ -349,7 +349,9 @@ TEST(a_silent_neighbour_costs_no_other_packet)
 	setting = open("/proc/sys/net/ipv4/neigh/" LINK "/retrans_time_ms", O_WRONLY | O_CLOEXEC);
 	assert_errno_ok(write(setting, "100", 3));
 	fd = udp_open("10.0.0.1");
-	tx = open_tx(udp_url(fd, "?gso=off"), NULL);
+	rx = open_rx("udp://10.0.0.1:0", NULL);
+	tx = open_tx(udp_url(fd, "?gso=off"), OPTIONS(.from = rx));
+	gpudx_queue_close(rx); /* or it would read the reports too */
 	for (uint32_t i = 0; i < 200; i++)
 		send_packet(tx, i, 10, address_of("10.0.0.9", 9));
 	assert_int_equal(flushed_stats(tx).packets, 200);
