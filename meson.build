@@ -88,7 +88,9 @@ endif
 
 jansson = dependency('jansson')
 subdir('client/mpi')
+subdir('ini')
 subdir('drivers')
+subdir('doctor')
 subdir('daemon')
 subdir('ctl')
 subdir('monitoring')

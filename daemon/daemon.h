@@ -102,9 +102,8 @@ static inline bool watch_readable(uv_poll_t *handle, int fd, uv_poll_cb on_reada
 
 /* devices.c */
 
-/* Loads its driver if need be, but does not describe it. */
-int device_from_config(const struct config_device *configured, struct device *ret,
-		       struct error *error);
+/* This host and its drivers, for config_load(). */
+extern const struct config_host daemon_host;
 
 /* Sets up the default and the configured devices, and starts their workers. */
 int devices_start(struct daemon *daemon, unsigned default_workers, struct error *error);

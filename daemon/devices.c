@@ -9,6 +9,42 @@
 
 static_assert(DEVICE_SLOTS >= MAX_DEVICES + 8, "room for the default devices too");
 
+/* Loads its driver if need be, but does not describe it. */
+static int device_from_config(const struct config_device *configured, struct device *ret,
+			      struct error *error)
+{
+	*ret = (struct device){ .settings = configured->settings };
+	snprintf(ret->name, sizeof(ret->name), "%s", configured->name);
+	snprintf(ret->interface, sizeof(ret->interface), "%s", configured->interface);
+	ret->doorbell = doorbell_parse(device_setting(ret, DOORBELL_KEY));
+	return driver_find(configured->driver, &ret->driver, error);
+}
+
+static int find_driver(const char *name, struct driver_syntax *ret, struct error *error)
+{
+	const struct driver *driver;
+
+	if (driver_find(name, &driver, error) < 0)
+		return error_result(error);
+	*ret = (struct driver_syntax){ driver->keys, driver->owns_interface };
+	return 0;
+}
+
+static int check_device(const struct config_device *configured, struct error *error)
+{
+	struct device device;
+
+	if (device_from_config(configured, &device, error) < 0)
+		return error_result(error);
+	return device.driver->check ? device.driver->check(&device, error) : 0;
+}
+
+const struct config_host daemon_host = {
+	.drivers = driver_names,
+	.find_driver = find_driver,
+	.check_device = check_device,
+};
+
 /* `device` is NULL for the workers of the default devices. */
 static int plan(const struct daemon *daemon, const struct config_device *device,
 		const struct config_workers *workers, struct worker_plan *ret, struct error *error)
@@ -54,16 +90,6 @@ static int start_workers(struct daemon *daemon, const struct config_device *devi
 				 error);
 	}
 	return r < 0 ? r : (int)places.count;
-}
-
-int device_from_config(const struct config_device *configured, struct device *ret,
-		       struct error *error)
-{
-	*ret = (struct device){ .settings = configured->settings };
-	snprintf(ret->name, sizeof(ret->name), "%s", configured->name);
-	snprintf(ret->interface, sizeof(ret->interface), "%s", configured->interface);
-	ret->doorbell = doorbell_parse(device_setting(ret, DOORBELL_KEY));
-	return driver_find(configured->driver, &ret->driver, error);
 }
 
 /* If the other driver is missing too, the device keeps its own, whose queues then say why. */

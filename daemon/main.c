@@ -92,7 +92,7 @@ static int parse_options(int argc, char **argv, struct options *o)
 
 static int configure(struct daemon *daemon, const char *path, struct error *error)
 {
-	if (path && reload_read(path, &daemon->config, error) < 0)
+	if (path && config_load(path, &daemon_host, &daemon->config, error) < 0)
 		return error_result(error);
 	if (!path)
 		daemon->config = config_default();

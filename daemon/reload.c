@@ -3,9 +3,6 @@
 #include "daemon/queue.h"
 #include "daemon/service.h"
 #include "daemon/user.h"
-#include "drivers/plugin.h"
-
-#define MAX_DRIVERS 16
 
 struct reload {
 	uv_work_t work;
@@ -15,40 +12,6 @@ struct reload {
 	struct config *config; /* NULL if it is bad */
 	struct error error;
 };
-
-static int find_keys(const char *name, const struct driver_key **ret, struct error *error)
-{
-	const struct driver *driver;
-
-	if (driver_find(name, &driver, error) < 0)
-		return error_result(error);
-	*ret = driver->keys;
-	return 0;
-}
-
-static int check_device(const struct config_device *configured, struct error *error)
-{
-	struct device device;
-
-	if (device_from_config(configured, &device, error) < 0)
-		return error_result(error);
-	return device.driver->check ? device.driver->check(&device, error) : 0;
-}
-
-int reload_read(const char *path, struct config **ret, struct error *error)
-{
-	const char *names[MAX_DRIVERS + 1] = { 0 };
-	struct config_host host = { .drivers = names,
-				    .find_keys = find_keys,
-				    .check_device = check_device };
-	size_t count = 0;
-
-	for (size_t i = 0; drivers[i] && count < MAX_DRIVERS; i++)
-		names[count++] = drivers[i]->name;
-	for (size_t i = 0; plugin_names[i] && count < MAX_DRIVERS; i++)
-		names[count++] = plugin_names[i];
-	return config_load(path, &host, ret, error);
-}
 
 static void apply(struct daemon *daemon, struct config *config)
 {
@@ -77,7 +40,7 @@ static void run(uv_work_t *work)
 {
 	struct reload *r = work->data;
 
-	if (reload_read(r->daemon->first_config->path, &r->config, &r->error) < 0)
+	if (config_load(r->daemon->first_config->path, &daemon_host, &r->config, &r->error) < 0)
 		r->config = NULL;
 }
 

@@ -1,6 +1,6 @@
 /*
  * What the daemon asks of a driver. A driver sees rings and URLs, never tenants or messages. To add
- * one, give it a folder and a line in table.c; see plugin.h if it has heavy dependencies.
+ * one, give it a folder and a name in meson.build; see plugin.h if it has heavy dependencies.
  */
 #pragma once
 
@@ -110,6 +110,7 @@ struct driver {
 	/* Its own keys, up to one with no name, and a check of a whole section. Both optional. */
 	const struct driver_key *keys;
 	int (*check)(const struct device *device, struct error *error);
+	bool owns_interface; /* a section must name one, which no other such section has */
 
 	/*
 	 * At the start, before describe(). If this host cannot run the driver, it rewrites the

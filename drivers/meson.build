@@ -1,10 +1,7 @@
+# Every driver, by the name of its folder.
+driver_names = ['socket', 'local', 'dpdk', 'efa', 'fabric', 'verbs', 'mlx5', 'xdp', 'litepcie']
+
 relay_sources = files('rma/relay.c', 'rma/relay_control.c', 'rma/relay_receive.c', 'rma/relay_send.c')
-map_sources = files(
-  'litepcie/map.c',
-  'litepcie/map_csv.c',
-  'litepcie/map_json.c',
-  'litepcie/map_number.c',
-)
 subdir('net')
 
 # What drivers may call. The daemon holds all of it, and exports it, alone, to plug-ins.
@@ -18,24 +15,41 @@ driver_kit = static_library(
   'memory.c',
   'rma/doorbell.c',
   'rma/stager.c',
-  'socket/endpoint.c',
-  'socket/options.c',
   c_args: '-fno-semantic-interposition',
   include_directories: project_inc,
 )
+
+# A driver's folder defines `const struct driver NAME_driver`, and adds its NAME to one of these two.
+built_in = {} # NAME: files(...)
+plugins = {} # NAME: {'sources': files(...), 'uses': [dependencies]}; left out if one is not found
+# If it has checks for `gpudxctl doctor`, it defines NAME_doctor() and adds NAME: files(...) to this.
+doctors = {}
+
+built_in_sources = []
+driver_doctor_sources = []
+foreach name : driver_names
+  subdir(name)
+  built_in_sources += built_in.get(name, [])
+  driver_doctor_sources += doctors.get(name, [])
+endforeach
+
+# list.h has a macro for each kind, which applies its argument to each name.
+list = configuration_data()
+foreach macro, members : {'ALL': driver_names, 'BUILT_IN': built_in, 'EXAMINED': doctors}
+  calls = []
+  foreach name : driver_names
+    calls += name in members ? ['X(@0@)'.format(name)] : []
+  endforeach
+  list.set(macro + '_DRIVERS(X)', ' '.join(calls))
+endforeach
+configure_file(output: 'list.h', configuration: list)
 
 plugin_folder = get_option('libdir') / 'gpudx'
 drivers_lib = static_library(
   'drivers',
   'plugin.c',
   'table.c',
-  'local/driver.c',
-  'local/port.c',
-  'socket/backlog.c',
-  'socket/driver.c',
-  'socket/fanout.c',
-  'socket/rx.c',
-  'socket/tx.c',
+  built_in_sources,
   c_args: '-DPLUGIN_FOLDER="@0@"'.format(plugin_folder),
   gnu_symbol_visibility: 'hidden',
   include_directories: project_inc,
@@ -46,17 +60,6 @@ drivers = declare_dependency(
   include_directories: project_inc,
   dependencies: [threads, dl],
 )
-
-# A plug-in's folder adds NAME: {'sources': files(...), 'uses': [dependencies]} to this, and defines
-# `const struct driver NAME_driver`. It is left out if a dependency was not found.
-plugins = {}
-subdir('dpdk')
-subdir('efa')
-subdir('fabric')
-subdir('litepcie')
-subdir('verbs')
-subdir('mlx5')
-subdir('xdp')
 
 foreach name, plugin : plugins
   is_found = true

@@ -11,8 +11,8 @@ struct plugin {
 	const struct driver *driver;
 };
 
-/* Whether or not they are installed. Ends with NULL. */
-extern const char *const plugin_names[];
+/* Of all drivers, whether built in, installed or neither. Ends with NULL. */
+extern const char *const driver_names[];
 
 /* Finds a built-in driver, or loads a plug-in for good. Any thread may call it. */
 int driver_find(const char *name, const struct driver **ret, struct error *error);

@@ -3,7 +3,7 @@
 
 #include "common/error.h"
 
-#define MAX_SETTINGS 8
+#define MAX_SETTINGS 16
 
 struct driver_key {
 	const char *name;

@@ -1,12 +1,12 @@
+/* The drivers that meson.build lists. */
+#include "drivers/list.h"
 #include "drivers/plugin.h"
 
-extern const struct driver socket_driver, local_driver;
+#define DECLARE(name) extern const struct driver name##_driver;
+#define ADDRESS(name) &name##_driver,
+#define NAME(name) #name,
 
-const struct driver *const drivers[] = {
-	&socket_driver,
-	&local_driver,
-	NULL,
-};
+BUILT_IN_DRIVERS(DECLARE)
 
-const char *const plugin_names[] = { "dpdk", "efa",   "fabric", "litepcie",
-				     "mlx5", "verbs", "xdp",    NULL };
+const struct driver *const drivers[] = { BUILT_IN_DRIVERS(ADDRESS) NULL };
+const char *const driver_names[] = { ALL_DRIVERS(NAME) NULL };

@@ -9,9 +9,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "daemon/config/outline.h"
 #include "frames_script.h"
 #include "gpu.h"
+#include "ini/outline.h"
 #include "process.h"
 #include "report.h"
 #include "role.h"

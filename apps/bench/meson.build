@@ -60,7 +60,7 @@ bench_sources = files(
   'udp_rx.c',
   'udp_tx.c',
 )
-bench_deps = [gpudx, matmul_client, config, jansson, threads, dl, m]
+bench_deps = [gpudx, matmul_client, ini, jansson, threads, dl, m]
 if nvcc.found()
   bench_sources += [files('../matmul/cublas.c', 'gemm.c', 'gpu.c')]
   bench_sources += files('../../dataplane/rma/proxy.c', 'rma_descriptors.c')

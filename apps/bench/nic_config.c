@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "bench.h"
-#include "daemon/config/outline.h"
+#include "ini/outline.h"
 
 static bool keep(char *to, size_t room, const char *value)
 {

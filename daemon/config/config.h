@@ -7,9 +7,8 @@
 #include "common/error.h"
 #include "daemon/config/rules.h"
 #include "drivers/settings.h"
+#include "ini/lines.h"
 
-#define CONFIG_MAX_BYTES (1 * MiB)
-#define CONFIG_MAX_LINE 8000
 #define CONFIG_MAX_SECTIONS 4096
 #define CONFIG_MAX_WORKERS 256
 #define DEFAULT_DEVICE "kernel"
@@ -24,7 +23,8 @@ struct config_workers {
 struct config_device {
 	char name[DEVICE_NAME_ROOM];
 	char driver[32];             /* as config_host.drivers spells it */
-	char interface[IF_NAMESIZE]; /* may not exist yet; empty only if the driver is not socket */
+	char interface[IF_NAMESIZE]; /* may be empty, or not exist yet */
+	bool owns_interface;
 	struct config_workers workers;
 	struct settings settings;
 	uint32_t line;
@@ -51,16 +51,24 @@ struct config {
 	struct config_section *sections;
 };
 
-/* What a file is checked against. Only `drivers` is needed; zero in the rest means this host. */
+/* What a `struct driver` says of its [device] sections. */
+struct driver_syntax {
+	const struct driver_key *keys;
+	bool owns_interface;
+};
+
+/* What a file is checked against. */
 struct config_host {
-	const char *const *drivers; /* ends with NULL */
-	/* Return 0, -ENOENT, or another -errno. Numbers are not looked up. */
+	const char *const *drivers; /* at least one; ends with NULL */
+	/* For one of those. It fails if the driver cannot be used. */
+	int (*find_driver)(const char *name, struct driver_syntax *ret, struct error *error);
+	/* Judges a whole section. Optional. */
+	int (*check_device)(const struct config_device *device, struct error *error);
+
+	/* Zero in the rest means this host. These two return 0, -ENOENT, or another -errno. */
 	int (*find_user)(const char *name, id_t *ret);
 	int (*find_group)(const char *name, id_t *ret);
 	struct port_range picked_ports; /* net.ipv4.ip_local_port_range */
-	/* Gives a driver's own keys, or says why it cannot be used. Without this, none has any. */
-	int (*find_keys)(const char *driver, const struct driver_key **ret, struct error *error);
-	int (*check_device)(const struct config_device *device, struct error *error);
 };
 
 /*

@@ -1,9 +1,9 @@
 #include "daemon/config/host.h"
 
-#include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
 
+#include "common/file.h"
 #include "daemon/config/values.h"
 
 #define LARGEST_ENTRY (16 * MiB) /* a group's holds the names of its members */
@@ -39,27 +39,6 @@ static int find_group(const char *name, id_t *ret)
 	return find(name, true, ret);
 }
 
-ssize_t host_read_file(const char *path, char *buffer, size_t room)
-{
-	/* Opening a FIFO that nobody writes would hang. Reading a pipe, as from `<(...)`, may wait.
-	 */
-	autoclose int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-	size_t size = 0;
-
-	if (fd < 0 || fcntl(fd, F_SETFL, 0) < 0)
-		return -errno;
-	while (size < room) {
-		ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer + size, room - size));
-
-		if (got < 0)
-			return -errno;
-		if (got == 0)
-			break;
-		size += (size_t)got;
-	}
-	return (ssize_t)size;
-}
-
 static struct port_range picked_ports(void)
 {
 	struct port_range range = { 32768, 60999 }; /* the kernel's default */
@@ -67,7 +46,7 @@ static struct port_range picked_ports(void)
 	char text[32] = "";
 
 	/* The file reads "FIRST\tLAST\n". */
-	if (host_read_file("/proc/sys/net/ipv4/ip_local_port_range", text, sizeof(text) - 2) > 0) {
+	if (file_read("/proc/sys/net/ipv4/ip_local_port_range", text, sizeof(text) - 2) > 0) {
 		*strchrnul(text, '\t') = '-';
 		*strchrnul(text, '\n') = '\0';
 		value_ports(text, &range, &ignored);

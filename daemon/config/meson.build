@@ -1,21 +1,14 @@
-inih = dependency('inih')
-config_args = []
-if cc.has_header_symbol('ini.h', 'ini_max_line', dependencies: inih)
-  config_args += '-DHAVE_INI_MAX_LINE'
-endif
-
 config_lib = static_library(
   'config',
   'config.c',
+  'device_section.c',
   'host.c',
-  'lines.c',
-  'outline.c',
+  'parser.c',
   'policy.c',
+  'policy_section.c',
   'topology.c',
   'values.c',
-  'words.c',
-  c_args: config_args,
   gnu_symbol_visibility: 'hidden',
-  dependencies: [common, inih],
+  dependencies: ini,
 )
-config = declare_dependency(link_with: config_lib, dependencies: [common, inih])
+config = declare_dependency(link_with: config_lib, dependencies: ini)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "daemon/config/values.h"
-#include "daemon/config/words.h"
+#include "ini/words.h"
 
 const char *const rule_names[RULES] = {
 	[RULE_QUEUES] = "queues",

@@ -3,10 +3,10 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "common/file.h"
 #include "common/text.h"
-#include "daemon/config/host.h"
 #include "daemon/config/values.h"
-#include "daemon/config/words.h"
+#include "ini/words.h"
 
 #define DEFAULT_MAX_WORKERS 16
 
@@ -50,7 +50,7 @@ const char *cpu_list_format(const cpu_set_t *cpus, char text[CPU_LIST_ROOM])
 
 static bool read_line(const char *path, char *text, size_t room)
 {
-	ssize_t size = host_read_file(path, text, room - 1);
+	ssize_t size = file_read(path, text, room - 1);
 
 	if (size < 0)
 		return false;

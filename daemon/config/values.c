@@ -6,7 +6,7 @@
 #include <strings.h>
 
 #include "common/text.h"
-#include "daemon/config/words.h"
+#include "ini/words.h"
 
 #define DIGITS "0123456789"
 #define LARGEST (UINT64_C(1) << 60) /* so that sums of a few cannot overflow */

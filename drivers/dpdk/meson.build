@@ -26,3 +26,4 @@ plugins += {
     'uses': [libdpdk, netif, declare_dependency(compile_args: '-DALLOW_EXPERIMENTAL_API')],
   },
 }
+doctors += {'dpdk': files('doctor.c')}

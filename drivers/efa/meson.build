@@ -18,3 +18,4 @@ plugins += {
     ],
   },
 }
+doctors += {'efa': files('doctor.c')}

@@ -1,3 +1,4 @@
+map_sources = files('map.c', 'map_csv.c', 'map_json.c', 'map_number.c')
 plugins += {
   'litepcie': {
     'sources': [
@@ -7,3 +8,4 @@ plugins += {
     'uses': [jansson],
   },
 }
+doctors += {'litepcie': files('doctor.c', 'layout.c') + map_sources}

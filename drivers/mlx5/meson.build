@@ -13,3 +13,4 @@ plugins += {
     'uses': [verbs, libmlx5] + dpa_uses,
   },
 }
+doctors += {'mlx5': files('doctor.c')}

@@ -1,6 +1,6 @@
-# What the NIC drivers share. These two lists are part of the driver kit.
+# What the udp:// drivers share. These two lists are part of the driver kit.
 net_sources = files('checksum.c', 'datagram.c', 'envelope.c', 'group.c', 'lender.c')
-nic_sources = files('nic.c', 'receiver.c', 'sorter.c')
+nic_sources = files('endpoint.c', 'nic.c', 'options.c', 'receiver.c', 'sorter.c')
 
 # A plug-in lists `netif` in its 'uses', so that the daemon itself does not need libnl.
 netif = dependency('libnl-3.0', required: false, include_type: 'system')

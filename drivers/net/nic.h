@@ -5,7 +5,7 @@
 #pragma once
 
 #include "drivers/driver.h"
-#include "drivers/socket/endpoint.h"
+#include "drivers/net/endpoint.h"
 
 #define MAX_ADDRESSES 64 /* of an interface, that a wildcard stands for */
 

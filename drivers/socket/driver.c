@@ -122,6 +122,7 @@ const struct driver socket_driver = {
 	.name = "socket",
 	.scheme = "udp",
 	.default_device = "kernel",
+	.owns_interface = true,
 	.describe = socket_describe,
 	.claims = socket_claims,
 	.open = socket_open,

@@ -20,3 +20,4 @@ plugins += {
     'uses': [verbs, netif],
   },
 }
+doctors += {'verbs': files('doctor.c')}

@@ -32,3 +32,4 @@ if libxdp.found() and libbpf.found() and bpf_clang.found()
 else
   summary('xdp', false, section: 'Drivers', bool_yn: true)
 endif
+doctors += {'xdp': files('doctor.c')}

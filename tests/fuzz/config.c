@@ -15,10 +15,18 @@ static int find(const char *name, id_t *ret)
 	return 0;
 }
 
+static int find_driver(const char *name, struct driver_syntax *ret, struct error *error)
+{
+	(void)error;
+	*ret = (struct driver_syntax){ .owns_interface = strcmp(name, "socket") == 0 };
+	return 0;
+}
+
 static struct config *parse(const char *text, size_t size, struct error *error)
 {
 	static const char *const drivers[] = { "socket", "other", NULL };
 	const struct config_host host = { .drivers = drivers,
+					  .find_driver = find_driver,
 					  .find_user = find,
 					  .find_group = find,
 					  .picked_ports = { 32768, 60999 } };

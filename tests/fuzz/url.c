@@ -1,6 +1,6 @@
 /* Any text as a URL: it is refused with a sentence, or means the same when written out again. */
 #include "common/address.h"
-#include "drivers/socket/options.h"
+#include "drivers/net/options.h"
 #include "fuzz.h"
 
 unsigned __wrap_if_nametoindex(const char *name);

@@ -231,4 +231,4 @@ static const struct driver dma_driver = {
 
 /* In place of drivers/table.c. */
 const struct driver *const drivers[] = { &dma_driver, NULL };
-const char *const plugin_names[] = { NULL };
+const char *const driver_names[] = { "dma", NULL };

@@ -14,8 +14,16 @@ static int find_group(const char *name, id_t *ret)
 	return *ret ? 0 : -ENOENT;
 }
 
+static int find_driver(const char *name, struct driver_syntax *ret, struct error *error)
+{
+	(void)error;
+	*ret = (struct driver_syntax){ .owns_interface = strcmp(name, "socket") == 0 };
+	return 0;
+}
+
 const struct config_host sample_host = {
 	.drivers = (const char *const[]){ "socket", "verbs", NULL },
+	.find_driver = find_driver,
 	.find_user = find_user,
 	.find_group = find_group,
 	.picked_ports = { 40000, 49999 },

@@ -219,8 +219,8 @@ TEST(bad_structure)
 		{ "[device a]\ndriver = sockets", 2, "did you mean 'socket'?" },
 		{ "[device a]\ninterface = ../x", 2, "not the name of one interface" },
 		{ "[device a]\ndriver = verbs\n[device A]", 3, "already on line 1" },
-		{ "[device a]\ndriver=socket\ninterface=e\n[device b]\ninterface=e", 5,
-		  "already has e" },
+		{ "[device a]\ndriver=socket\ninterface=e\n[device b]\ninterface=e\ndriver=socket",
+		  5, "already has e" },
 		{ "\xff\xfe[", 1, "UTF-16" },
 	};
 

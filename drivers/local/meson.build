@@ -1,0 +1,1 @@
+built_in += {'local': files('driver.c', 'port.c')}

@@ -1,0 +1,1 @@
+built_in += {'socket': files('backlog.c', 'driver.c', 'fanout.c', 'rx.c', 'tx.c')}
