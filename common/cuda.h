@@ -112,6 +112,7 @@ struct cuda_rows {
 	X(cuCtxPushCurrent, "_v2", (struct cuda_context *)) \
 	X(cuCtxPopCurrent, "_v2", (struct cuda_context **)) \
 	X(cuStreamCreate, "", (struct cuda_stream **, unsigned)) \
+	X(cuStreamQuery, "", (struct cuda_stream *)) \
 	X(cuStreamSynchronize, "", (struct cuda_stream *)) \
 	X(cuStreamDestroy, "_v2", (struct cuda_stream *)) \
 	X(cuMemcpyHtoDAsync, "_v2", (uint64_t, const void *, size_t, struct cuda_stream *)) \

@@ -18,6 +18,7 @@
 #include <sys/eventfd.h>
 
 #include "common/bell.h"
+#include "common/patience.h"
 #include "daemon/untrusted.h"
 
 #define US UINT64_C(1000)
@@ -355,6 +356,19 @@ static void *run(void *worker)
 	}
 }
 
+/* Not sem_clockwait(), which ThreadSanitizer does not know. */
+static void await_order(struct order *order)
+{
+	struct patience patience = { 0 };
+	struct timespec until;
+
+	do {
+		patience_or_abort(&patience, "a worker");
+		clock_gettime(CLOCK_REALTIME, &until);
+		until.tv_sec++;
+	} while (sem_timedwait(&order->done, &until) < 0);
+}
+
 static void command(struct worker *w, struct order order)
 {
 	sem_init(&order.done, 0, 0);
@@ -362,8 +376,7 @@ static void command(struct worker *w, struct order order)
 					    __ATOMIC_RELAXED))
 		;
 	eventfd_write(w->wake, 1);
-	while (sem_wait(&order.done) < 0 && errno == EINTR)
-		;
+	await_order(&order);
 	sem_destroy(&order.done);
 }
 

@@ -51,7 +51,7 @@ int worker_start(unsigned index, const cpu_set_t *cpus, struct worker **ret, str
 /* Leaves its tasks as they are, between two polls. Takes NULL. */
 void worker_stop(struct worker *worker);
 
-/* These wait for the worker's answer, which takes one slice. */
+/* These wait for the worker's answer, which takes one slice. If it is stuck, the daemon aborts. */
 void worker_attach(struct worker *worker, struct task *task);
 void worker_detach(struct worker *worker, struct task *task);
 void worker_end(struct worker *worker, struct task *task, int code);

@@ -1,8 +1,7 @@
 /* A lock that workers only ever try. They stand back while another thread waits for it. */
 #pragma once
 
-#include <stdbool.h>
-#include <unistd.h>
+#include "common/patience.h"
 
 /* All zeros is a free one. */
 struct turn {
@@ -23,9 +22,13 @@ static inline bool turn_try(struct turn *t)
 
 static inline void turn_wait(struct turn *t)
 {
+	struct patience patience = { 0 };
+
 	__atomic_fetch_add(&t->waiting, 1, __ATOMIC_RELAXED);
-	while (!turn_take(t))
+	while (!turn_take(t)) {
+		patience_or_abort(&patience, "the holder of a NIC's queue");
 		usleep(20);
+	}
 	__atomic_fetch_sub(&t->waiting, 1, __ATOMIC_RELAXED);
 }
 

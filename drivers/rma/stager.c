@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/cuda.h"
+#include "common/patience.h"
 #include "drivers/rma/mail.h"
 
 #define JOBS 256
@@ -16,6 +17,7 @@
 /* A kernel that leaves a letter this long has died. */
 #define MAIL_TIMEOUT (10 * GPUDX_SECOND)
 #define DRAIN_MAIL_TIMEOUT GPUDX_SECOND
+#define DRAIN_SECONDS 10 /* for all jobs together */
 
 /* A kernel that cannot reach a word refuses every letter about it. */
 #define MOST_MISSES 2
@@ -444,20 +446,34 @@ int stager_poll(struct stager *s)
 	return s->has_failed ? -EIO : 1;
 }
 
+/* Only the GPU can make this long, and no tenant's kernel: the streams hold copies and writes. */
+static void outwait(struct cuda_stream *stream)
+{
+	struct patience patience = { 0 };
+
+	while (cuda.cuStreamQuery(stream) == CUDA_NOT_READY) {
+		patience_or_abort(&patience, "a copy to or from a GPU");
+		usleep(50);
+	}
+}
+
 void stager_drain(struct stager *s)
 {
+	struct patience patience = { 0 };
 	int r;
 
 	s->mail_timeout = DRAIN_MAIL_TIMEOUT;
-	while ((r = stager_poll(s)) > 0)
+	while ((r = stager_poll(s)) > 0) {
+		s->has_failed |= !patience_lasts(&patience, DRAIN_SECONDS);
 		gpudx_pause();
+	}
 	s->mail_timeout = MAIL_TIMEOUT;
 	if (r == 0)
 		return;
 	/* What has started must end before its memory goes. */
 	for (int i = 0; i < 2; i++)
-		cuda.cuStreamSynchronize(s->lanes[i].stream);
-	cuda.cuStreamSynchronize(s->add_stream);
+		outwait(s->lanes[i].stream);
+	outwait(s->add_stream);
 }
 
 uint64_t stager_finished(const struct stager *s, enum stager_lane lane)

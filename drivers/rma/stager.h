@@ -34,7 +34,7 @@ void stager_unpin(struct stager *stager);
 /* Gets ready for a region. All of a queue's GPU regions must be on one GPU. */
 int stager_admit(struct stager *stager, const struct memory *memory, struct error *error);
 
-/* Waits until all jobs have finished. After it, stager_poll() says so. */
+/* Waits until all jobs have finished, or fails them after 10 s. stager_poll() then says which. */
 void stager_drain(struct stager *stager);
 
 /* The rest neither block nor allocate. These two return the job's number, or 0 for a full lane. */

@@ -93,3 +93,23 @@ def test_the_watchdog_is_fed_only_while_every_worker_answers(supervise, tmp_path
             stall.unlink()
         await_pings(service, 3)
         assert stuck.recv() == b"stuck"
+
+
+@pytest.mark.soak
+def test_without_a_watchdog_an_order_to_a_stuck_worker_ends_the_daemon(supervise, tmp_path):
+    stall = tmp_path / "stall"
+    service = supervise("--workers", 1)
+    service.stop()
+    service.start(env={**MISHAPS, "STALL_FILE": str(stall)})
+    with using(service), Tenant() as tenant, far_socket() as far:
+        stuck = tenant.rx()
+        stall.touch()
+        far.sendto(b"stuck", stuck.address())
+        eventually(lambda: stall.stat().st_size)
+        service.send_signal(signal.SIGTERM)
+        time.sleep(28)
+        assert service.pid
+        assert service.wait() == -signal.SIGABRT
+        assert "a worker has been stuck for 30 s" in service.log()
+        service.start()
+        assert stuck.recv() == b"stuck"

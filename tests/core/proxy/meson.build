@@ -4,5 +4,6 @@ executable(
   'test_stager.c',
   '../../../drivers/rma/stager.c',
   dependencies: [harness, common],
+  link_args: '-Wl,--wrap=clock_gettime',
   kwargs: test_install,
 )

@@ -1,4 +1,8 @@
 /* The stager on the CUDA model, beside a waiter that takes, misses and refuses mail at random. */
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
 #include "common/cuda.h"
 #include "drivers/rma/stager.h"
 #include "tests/harness/daemon.h"
@@ -113,11 +117,89 @@ TEST(a_waiter_that_refuses_every_letter_holds_nothing_up)
 	assert_true(missed > PUTS / 10);
 }
 
+static time_t skipped_seconds;
+
+int __real_clock_gettime(clockid_t clock, struct timespec *now);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
+{
+	int r = __real_clock_gettime(clock, now);
+
+	now->tv_sec += skipped_seconds;
+	return r;
+}
+
+/* Each question takes an hour, as if the process had been stopped meanwhile. */
+static int event_never_comes(struct cuda_event *event)
+{
+	(void)event;
+	skipped_seconds += 3600;
+	assert_true(skipped_seconds < 100L * 3600);
+	return CUDA_NOT_READY;
+}
+
+static int stream_never_ends(struct cuda_stream *stream)
+{
+	(void)stream;
+	skipped_seconds++;
+	if (skipped_seconds > 100L * 3600 + 100)
+		_exit(0);
+	return CUDA_NOT_READY;
+}
+
+static struct stager *drain_a_put_that_is_never_reported(void)
+{
+	__typeof__(cuda.cuEventQuery) query = cuda.cuEventQuery;
+	struct stager *s;
+	struct error error;
+
+	memset(bytes, 0, memory.size);
+	skipped_seconds = 0;
+	assert_int_equal(stager_create(NULL, &s, &error), 0);
+	assert_int_equal(stager_admit(s, &memory, &error), 0);
+	stager_write(s, (struct stager_spot){ &memory, PLACE }, "late", 4,
+		     (struct stager_spot){ 0 }, 0);
+	cuda.cuEventQuery = event_never_comes;
+	stager_drain(s);
+	cuda.cuEventQuery = query;
+	return s;
+}
+
+TEST(a_drain_gives_up_but_not_for_one_pause_and_not_before_its_copies_end)
+{
+	struct stager *s = drain_a_put_that_is_never_reported();
+
+	assert_in_range(skipped_seconds / 3600, 10, 12);
+	assert_int_equal(stager_poll(s), -EIO);
+	assert_memory_equal(bytes, "late", 4);
+	stager_destroy(s);
+}
+
+TEST(a_copy_that_never_ends_ends_the_process)
+{
+	pid_t child = fork();
+	int status;
+
+	if (child == 0) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+		signal(SIGABRT, SIG_DFL);
+		cuda.cuStreamQuery = stream_never_ends;
+		drain_a_put_that_is_never_reported();
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(each_put_and_add_happens_once_whatever_becomes_of_its_letter),
 		cmocka_unit_test(a_waiter_that_refuses_every_letter_holds_nothing_up),
+		cmocka_unit_test(
+			a_drain_gives_up_but_not_for_one_pause_and_not_before_its_copies_end),
+		cmocka_unit_test(a_copy_that_never_ends_ends_the_process),
 	};
 	const struct cuda_model *model = load_cuda_model();
 	struct error error;

@@ -128,6 +128,12 @@ int cuStreamCreate(struct cuda_stream **stream, unsigned flags)
 	return 0;
 }
 
+int cuStreamQuery(struct cuda_stream *stream)
+{
+	ENTER;
+	return advance(number_of(stream), last_ticket, random_below(8)) ? 0 : CUDA_NOT_READY;
+}
+
 int cuStreamSynchronize(struct cuda_stream *stream)
 {
 	ENTER;
