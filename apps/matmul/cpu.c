@@ -25,6 +25,8 @@
 /* Short enough that the library spins and does not sleep. */
 #define POLL_NS 5000
 
+#define LOCK_YIELDS 100000U /* far more than a holder that runs needs */
+
 struct cpu {
 	struct server server;
 	struct mailbox mailbox;
@@ -176,9 +178,15 @@ TEAM_INLINE void host_wake(const struct server *s)
 	sem_post(&cpu_of(s)->posted);
 }
 
-TEAM_INLINE void thread_pause(void)
+/* It counts naps, not time, so a stopped process is not taken for a stuck one. */
+TEAM_INLINE void lock_pause(uint32_t tries)
 {
-	sched_yield();
+	if (tries < LOCK_YIELDS)
+		sched_yield();
+	else if (tries - LOCK_YIELDS < STUCK_SECONDS * 1000)
+		nanosleep(&(struct timespec){ 0, GPUDX_MS }, NULL);
+	else
+		matmul_stuck("the table's lock");
 }
 
 TEAM_INLINE void put_aligned(void *to, const void *from, size_t bytes)

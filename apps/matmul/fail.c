@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "client.h"
 
@@ -22,6 +23,12 @@ int matmul_fail(int status, const char *format, ...)
 			*c = '?';
 	snprintf(sentence, sizeof(sentence), "%s", text);
 	return status;
+}
+
+void matmul_stuck(const char *what)
+{
+	fprintf(stderr, "gpudx-matmul: %s has been stuck for %d s\n", what, STUCK_SECONDS);
+	_exit(1);
 }
 
 const char *matmul_last_error(void)

@@ -153,7 +153,7 @@ static cudaError_t kernel_fault(const struct gpu *gpu)
 static int run(struct gpu *gpu)
 {
 	const struct mailbox *mailbox = gpu->mailbox;
-	uint64_t alert = 0, spin_until = 0, check_at = 0, status;
+	uint64_t alert = 0, spin_until = 0, check_at = 0, checks = 0, status;
 
 	while (!(status = gpudx_sys_load_acquire64(&mailbox->status))) {
 		uint64_t now = gpudx_now(), latest = gpudx_sys_load_acquire64(&mailbox->alert);
@@ -169,9 +169,12 @@ static int run(struct gpu *gpu)
 			TRY(launch_serve(&gpu->server, gpu->blocks, gpu->leases + 1, LEASE_NS,
 					 gpu->resident));
 			gpu->leases++;
+			checks = 0;
 			check_at = now + CHECK_NS;
 		} else if (now >= check_at) {
 			TRY(kernel_fault(gpu));
+			if (++checks * CHECK_NS > STUCK_SECONDS * GPUDX_SECOND)
+				matmul_stuck("the resident kernel");
 			check_at = now + CHECK_NS;
 		} else if (now >= spin_until) {
 			nanosleep(&(struct timespec){ 0, NAP_NS }, NULL);
@@ -182,9 +185,22 @@ static int run(struct gpu *gpu)
 	return matmul_fail(-(int)status, "%s", gpudx_strerror(-(int)status));
 }
 
+static cudaError_t outwait_resident(const struct gpu *gpu)
+{
+	cudaError_t error;
+
+	for (uint64_t naps = 0; (error = cudaStreamQuery(gpu->resident)) == cudaErrorNotReady;
+	     naps++) {
+		if (naps * NAP_NS > STUCK_SECONDS * GPUDX_SECOND)
+			matmul_stuck("the resident kernel");
+		nanosleep(&(struct timespec){ 0, NAP_NS }, NULL);
+	}
+	return error;
+}
+
 static int wind_down(struct gpu *gpu, uint64_t counters[COUNTERS])
 {
-	TRY(cudaStreamSynchronize(gpu->resident));
+	TRY(outwait_resident(gpu));
 	TRY(cudaStreamSynchronize(gpu->products));
 	TRY(cudaMemcpy(counters, gpu->server.table->counters, sizeof(uint64_t) * COUNTERS,
 		       cudaMemcpyDeviceToHost));

@@ -174,7 +174,7 @@ TEAM_INLINE void host_wake(const server *)
 {
 }
 
-TEAM_INLINE void thread_pause(void)
+TEAM_INLINE void lock_pause(uint32_t /* tries */)
 {
 	gpudx_pause();
 }

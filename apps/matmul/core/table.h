@@ -170,8 +170,8 @@ TEAM_INLINE void unpin(const struct server *s, struct request *r)
 
 	if ((atom_add(&r->word, UINT32_MAX) & mask) != (WORD_HEAP | 1))
 		return;
-	while (!try_lock(s->table))
-		thread_pause();
+	for (uint32_t tries = 0; !try_lock(s->table); tries++)
+		lock_pause(tries);
 	/* If another has pinned it since, the job is theirs. */
 	if ((atom_add(&r->word, 0) & mask) == WORD_HEAP) {
 		heap_give(s->table, r->offset);
@@ -264,13 +264,13 @@ TEAM_INLINE struct pin find_or_create(const struct server *s, const struct plan 
 	struct pin pin;
 
 	/* A new request's chunks reach many teams at once: only one needs the lock. */
-	for (;;) {
+	for (uint32_t tries = 0;; tries++) {
 		pin = find(s, &plan->key, false);
 		if (pin.index != NO_MATCH)
 			return pin;
 		if (try_lock(s->table))
 			break;
-		thread_pause();
+		lock_pause(tries);
 	}
 	pin = find(s, &plan->key, true);
 	if (pin.index == NO_MATCH)

@@ -73,10 +73,15 @@ TEAM_INLINE void team_scatter(struct team *t, const uint8_t *from, uint32_t byte
 TEAM_INLINE void team_multiply(struct team *t, const float *a, const float *b, float *c, uint32_t m,
 			       uint32_t k, uint32_t n);
 
-/* For one thread: tell the host thread that a job will come soon, or has; wait a little. */
+/* For one thread: tell the host thread that a job will come soon, or has. */
 TEAM_INLINE void host_alert(const struct server *s, uint64_t now);
 TEAM_INLINE void host_wake(const struct server *s);
-TEAM_INLINE void thread_pause(void);
+
+/*
+ * For one thread that has tried the table's lock in vain: waits a little. The holder waits for
+ * nothing, so a long wait is a fault, and ends the server. On a GPU, the host thread sees to that.
+ */
+TEAM_INLINE void lock_pause(uint32_t tries);
 
 /* For one thread: copy a header to or from memory that is aligned to 16, in the widest words. */
 TEAM_INLINE void put_aligned(void *to, const void *from, size_t bytes);

@@ -86,8 +86,9 @@ TEAM_INLINE void host_wake(const struct server *s)
 }
 
 /* With one thread, the lock is never held by another. */
-TEAM_INLINE void thread_pause(void)
+TEAM_INLINE void lock_pause(uint32_t tries)
 {
+	(void)tries;
 	abort();
 }
 
