@@ -1,7 +1,7 @@
 #include <gpudx/device.cuh>
 
 #include "apps/gpudx/selftest_round.h"
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 
 using gpudx::block;
 

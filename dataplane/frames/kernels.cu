@@ -1,7 +1,7 @@
 /* Assembling frames on the GPU. group.h tells how these kernels and the window share the work. */
+#include "common/kernel.cuh"
 #include "dataplane/frames/convert.cuh"
 #include "dataplane/frames/kernels.h"
-#include "dataplane/kernel.cuh"
 
 namespace
 {

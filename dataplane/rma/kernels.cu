@@ -1,7 +1,7 @@
 /* The calls of <gpudx/rma.h>, in stream order. */
 #include <gpudx/rma.cuh>
 
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "dataplane/rma/call.h"
 #include "dataplane/rma/settle.cuh"
 #include "dataplane/rma/typed.cuh"

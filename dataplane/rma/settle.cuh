@@ -4,7 +4,7 @@
 
 #include <gpudx/rma.cuh>
 
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "dataplane/rma/call.h"
 
 /* An EFA queue outlives its failed requests. An mlx5 queue does not, and then does nothing more. */

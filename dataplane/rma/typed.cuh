@@ -3,7 +3,7 @@
 
 #include <gpudx/rma.cuh>
 
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "dataplane/rma/typed.h"
 
 struct site {

@@ -1,7 +1,7 @@
 /* Moving layouts on the GPU. jobs.h describes the ways, and client/types/launch.c chooses. */
 #include <gpudx/types.cuh>
 
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "dataplane/types/settle.cuh"
 #include "dataplane/types/tiles.cuh"
 #include "dataplane/types/words.cuh"

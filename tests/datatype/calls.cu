@@ -1,6 +1,6 @@
 #include <gpudx/types.cuh>
 
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "tests/datatype/calls.h"
 
 template <class Scope>

@@ -1,7 +1,7 @@
 #include <gpudx/detail/efa.cuh>
 #include <gpudx/detail/mlx5.cuh>
 
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "tests/direct/stress/kernels.h"
 
 namespace

@@ -42,7 +42,7 @@ constexpr unsigned first_bound(unsigned threads, Rest...)
 	return threads;
 }
 
-/* Takes the place of the one in dataplane/kernel.cuh. */
+/* Takes the place of the one in common/kernel.cuh. */
 #define GPUDX_KERNEL(name, args_type, ...)                                                         \
 	static void name(const args_type &args);                                                   \
 	__attribute__((constructor, no_sanitize_address)) static void add_##name()                 \

@@ -1,5 +1,5 @@
 /* Kernels that test the model itself: see tests/frames/test_model.c. */
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "tests/models/cuda/probes.h"
 
 GPUDX_KERNEL(probe_copy, probe_args, 256)

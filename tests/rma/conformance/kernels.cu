@@ -1,7 +1,7 @@
 /* The suite's kernels. Ends that wait for each other share one, so that a GPU needs no MPS. */
 #include <gpudx/rma.cuh>
 
-#include "dataplane/kernel.cuh"
+#include "common/kernel.cuh"
 #include "tests/rma/conformance/kernels.h"
 
 namespace
