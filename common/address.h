@@ -23,6 +23,12 @@ static inline bool address_is_v4(const struct gpudx_address *a)
 	return memcmp(a->ip, "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12) == 0;
 }
 
+/* Whatever their ports and scopes. */
+static inline bool address_same_ip(const struct gpudx_address *a, const struct gpudx_address *b)
+{
+	return memcmp(a->ip, b->ip, sizeof(a->ip)) == 0;
+}
+
 static inline int address_family(const struct gpudx_address *a)
 {
 	return address_is_v4(a) ? AF_INET : AF_INET6;

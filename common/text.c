@@ -51,6 +51,15 @@ void text_printable(char *to, size_t room, const void *from, size_t size)
 	*to = '\0';
 }
 
+char *text_cut(char *text, char mark)
+{
+	char *at = strchr(text, mark);
+
+	if (at)
+		*at++ = '\0';
+	return at;
+}
+
 bool text_to_number(const char *text, uint64_t max, uint64_t *ret)
 {
 	unsigned long long value;

@@ -9,6 +9,9 @@
  */
 void text_printable(char *to, size_t room, const void *from, size_t size);
 
+/* Ends `text` at the first `mark`, and returns what follows it, or NULL. */
+char *text_cut(char *text, char mark);
+
 /* Reads a whole string as a decimal number of at most `max`. */
 bool text_to_number(const char *text, uint64_t max, uint64_t *ret);
 

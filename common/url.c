@@ -11,16 +11,6 @@
 /* Leaves room for the longest address to replace the shortest host. */
 #define MAX_LENGTH (URL_ROOM - ADDRESS_TEXT_ROOM - 1)
 
-/* Ends `text` at the first `mark`, and returns what follows it, or NULL. */
-static char *cut(char *text, char mark)
-{
-	char *at = strchr(text, mark);
-
-	if (at)
-		*at++ = '\0';
-	return at;
-}
-
 static const char *lower(char *text)
 {
 	for (char *c = text; *c; c++)
@@ -35,13 +25,13 @@ static int parse_authority(struct url *url, char *text, struct error *error)
 	char *port;
 
 	if (*text == '[') {
-		char *rest = cut(++text, ']');
+		char *rest = text_cut(++text, ']');
 
 		if (!rest || (*rest && *rest != ':'))
 			return fail(error, EINVAL, "write an IPv6 address as in udp://[::1]:5000");
 		port = *rest ? rest + 1 : NULL;
 	} else {
-		port = cut(text, ':');
+		port = text_cut(text, ':');
 		if (port && strchr(port, ':'))
 			return fail(error, EINVAL,
 				    "put an IPv6 address in brackets, as in udp://[::1]:5000");
@@ -57,7 +47,7 @@ static int parse_authority(struct url *url, char *text, struct error *error)
 static int parse_options(struct url *url, char *text, struct error *error)
 {
 	for (char *key = strsep(&text, "&"); key; key = strsep(&text, "&")) {
-		const char *value = cut(key, '=');
+		const char *value = text_cut(key, '=');
 
 		if (!*key && !value)
 			continue;
@@ -101,8 +91,8 @@ int url_parse(const char *text, struct url *url, struct error *error)
 	*rest = '\0';
 	rest += 3;
 	url->scheme = lower(url->pieces);
-	options = cut(rest, '?');
-	url->path = cut(rest, '/');
+	options = text_cut(rest, '?');
+	url->path = text_cut(rest, '/');
 	if (!url->path)
 		url->path = "";
 

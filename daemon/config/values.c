@@ -212,16 +212,6 @@ struct address_parts {
 	struct gpudx_address address;
 };
 
-static char *cut(char *text, char separator)
-{
-	char *at = strchr(text, separator);
-
-	if (!at)
-		return NULL;
-	*at = '\0';
-	return at + 1;
-}
-
 static bool split_address(const char *text, struct address_parts *p)
 {
 	char *ip = p->copy;
@@ -231,18 +221,18 @@ static bool split_address(const char *text, struct address_parts *p)
 	    strchr(text, '%'))
 		return false;
 	if (p->bracketed) {
-		char *rest = cut(++ip, ']');
+		char *rest = text_cut(++ip, ']');
 
 		if (!rest)
 			return false;
-		p->ports = cut(rest, ':');
-		p->length = cut(*rest ? rest : ip, '/');
+		p->ports = text_cut(rest, ':');
+		p->length = text_cut(*rest ? rest : ip, '/');
 		if (*rest)
 			return false;
-	} else if ((p->length = cut(ip, '/'))) {
-		p->ports = cut(p->length, ':');
+	} else if ((p->length = text_cut(ip, '/'))) {
+		p->ports = text_cut(p->length, ':');
 	} else if (strchr(ip, ':') == strrchr(ip, ':')) {
-		p->ports = cut(ip, ':');
+		p->ports = text_cut(ip, ':');
 	}
 	p->dotted = !strchr(ip, ':');
 	return address_parse(ip, &p->address);

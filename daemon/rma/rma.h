@@ -85,7 +85,7 @@ int rma_judge(const struct rma *rma, struct error *error);
 /* Brings the tenant's account up to date, after a job. */
 void rma_charge(struct rma *rma);
 
-/* run.c: in the thread pool, but for rma_poll() */
+/* run.c: in the thread pool */
 
 /* The queue's memory is mapped. Call rma_close() even if this fails. */
 int rma_open(struct rma *rma, struct error *error);
@@ -100,7 +100,6 @@ void rma_note_path(struct rma *rma);
 /* The bytes of the header and the channels. */
 uint64_t rma_shared_bytes(const struct rma *rma);
 
-int rma_poll(struct channel *channel);
 void rma_pause(struct rma *rma);
 void rma_resume(struct rma *rma);
 

@@ -71,46 +71,6 @@ void rma_note_path(struct rma *rma)
 					   length && *reasons[i] ? "; " : "", reasons[i]);
 }
 
-int rma_open(struct rma *rma, struct error *error)
-{
-	struct queue *q = rma->queue;
-	struct channel *channel = &q->task.channel;
-	struct gpudx_rma_header *header = q->memory;
-	struct rma_queue *core = &rma->core;
-	int r = make_tables(rma, error);
-
-	core->id = q->id;
-	core->must_be_direct = q->require_direct;
-	core->proxy.header = header;
-	channel->ring.shared.header = q->memory;
-	channel->ring.bell = q->bell;
-	if (!r && q->task.silent) {
-		rma->gpu_state_fd = gpu_allocate(&rma->gpu_uuid, &rma->gpu_state_bytes, error);
-		r = MIN(rma->gpu_state_fd, 0);
-	}
-	if (!r && raw_is_on(rma))
-		r = raw_open(rma, error);
-	if (!r)
-		r = stager_create(q->task.silent ? &header->mailbox : NULL, &core->stager, error);
-	if (!r)
-		r = rma->driver->open(&q->device->device, core, error);
-	if (r)
-		return r;
-
-	rma->is_open = true;
-	channel->state = rma;
-	channel->poll = rma_poll;
-	channel->fd = core->fd;
-	rma_note_path(rma);
-	core->proxy.has_payloads = q->task.silent && !channel->direct;
-	channel->ring.geometry.data_bytes = rma_shared_bytes(rma);
-	r = shm_populate(header, rma_shared_bytes(rma), error);
-	if (r)
-		return r;
-	proxy_start(&core->proxy, header + 1);
-	return core->offload ? core->offload->start(core, rma_shared_bytes(rma), error) : 0;
-}
-
 /* Copies what the control thread reports to where it may read it. */
 static void publish(struct rma *rma)
 {
@@ -160,11 +120,51 @@ static int run_proxy(struct rma *rma, const struct channel *channel)
 	return r < 0 ? -EPROTO : r || has_rung ? POLL_BUSY : POLL_IDLE;
 }
 
-int rma_poll(struct channel *channel)
+static int rma_poll(struct channel *channel)
 {
 	struct rma *rma = channel->state;
 
 	return rma->core.offload ? supervise(rma) : run_proxy(rma, channel);
+}
+
+int rma_open(struct rma *rma, struct error *error)
+{
+	struct queue *q = rma->queue;
+	struct channel *channel = &q->task.channel;
+	struct gpudx_rma_header *header = q->memory;
+	struct rma_queue *core = &rma->core;
+	int r = make_tables(rma, error);
+
+	core->id = q->id;
+	core->must_be_direct = q->require_direct;
+	core->proxy.header = header;
+	channel->ring.shared.header = q->memory;
+	channel->ring.bell = q->bell;
+	if (!r && q->task.silent) {
+		rma->gpu_state_fd = gpu_allocate(&rma->gpu_uuid, &rma->gpu_state_bytes, error);
+		r = MIN(rma->gpu_state_fd, 0);
+	}
+	if (!r && raw_is_on(rma))
+		r = raw_open(rma, error);
+	if (!r)
+		r = stager_create(q->task.silent ? &header->mailbox : NULL, &core->stager, error);
+	if (!r)
+		r = rma->driver->open(&q->device->device, core, error);
+	if (r)
+		return r;
+
+	rma->is_open = true;
+	channel->state = rma;
+	channel->poll = rma_poll;
+	channel->fd = core->fd;
+	rma_note_path(rma);
+	core->proxy.has_payloads = q->task.silent && !channel->direct;
+	channel->ring.geometry.data_bytes = rma_shared_bytes(rma);
+	r = shm_populate(header, rma_shared_bytes(rma), error);
+	if (r)
+		return r;
+	proxy_start(&core->proxy, header + 1);
+	return core->offload ? core->offload->start(core, rma_shared_bytes(rma), error) : 0;
 }
 
 void rma_pause(struct rma *rma)

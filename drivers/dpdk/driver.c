@@ -12,12 +12,6 @@ static void dpdk_describe(struct device *device)
 	device->state = adapter_start(device);
 }
 
-static bool dpdk_claims(const struct device *device, const struct url *url,
-			enum direction direction)
-{
-	return nic_claims(if_nametoindex(device->interface), true, url, direction);
-}
-
 /* Once the port is ready, open() has the exact answer. This only spares a useless allocation. */
 static bool dpdk_may_reach_gpus(const struct device *device, enum direction direction,
 				struct error *why)
@@ -110,7 +104,7 @@ const struct driver dpdk_driver = {
 	.keys = dpdk_keys,
 	.check = dpdk_check,
 	.describe = dpdk_describe,
-	.claims = dpdk_claims,
+	.claims = nic_claims_past_kernel,
 	.may_reach_gpus = dpdk_may_reach_gpus,
 	.open = dpdk_open,
 	.close = dpdk_close,

@@ -186,22 +186,13 @@ void srd_advance(struct srd_queue *s, struct link *link)
 		list_remove(&link->in_waiting);
 }
 
-static bool uses(const struct srd_queue *s, uint64_t place, const struct rma_window *w)
-{
-	return place && window_of(s, place) == w;
-}
-
 bool srd_is_holding(struct srd_queue *s, const struct rma_window *w)
 {
 	list_for_each(struct link, link, &s->waiting, in_waiting) {
-		const struct rma_op *op = &link->held;
-
-		if (link->is_holding &&
-		    (uses(s, op->signal, w) ||
-		     (op->size && (uses(s, op->local, w) || uses(s, op->remote, w)))))
+		if (link->is_holding && rma_op_uses(s->q, &link->held, w))
 			return true;
 		for (uint32_t i = link->oldest_gate; i != link->open_gate; i++)
-			if (uses(s, gate_of(link, i)->signal, w))
+			if (rma_place_is_in(s->q, gate_of(link, i)->signal, w))
 				return true;
 	}
 	return false;

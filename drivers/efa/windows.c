@@ -24,11 +24,6 @@ static void remove_reach(struct rma_window *w)
 	w->state = NULL;
 }
 
-static const struct rma_grant *grant_of(const struct rma_queue *q, const struct rma_window *w)
-{
-	return &q->grants[w - q->windows];
-}
-
 void srd_tell_path(struct srd_queue *s, const struct error *why_staged)
 {
 	const char *first = s->why_no_doorbell, *second = why_staged ? why_staged->message : "";
@@ -43,8 +38,8 @@ static int pin(struct srd_queue *s, const struct rma_window *w, struct error *er
 {
 	struct reach *reach = reach_of(w);
 
-	if (verbs_pin(&s->port.verbs, grant_of(s->q, w)->memory, w->size, &reach->pinned, error) <
-	    0)
+	if (verbs_pin(&s->port.verbs, rma_grant_of(s->q, w)->memory, w->size, &reach->pinned,
+		      error) < 0)
 		return error_result(error);
 	/* A kernel could not flush its own gets. */
 	if (s->raw && !reach->pinned.needs_flush &&
@@ -58,7 +53,7 @@ static int pin(struct srd_queue *s, const struct rma_window *w, struct error *er
 
 int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error)
 {
-	const struct memory *memory = grant_of(q, w)->memory;
+	const struct memory *memory = rma_grant_of(q, w)->memory;
 	struct reach *reach = add_reach(w, error);
 	struct srd_queue *s = q->state;
 	struct error why;
@@ -71,10 +66,6 @@ int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error
 		return fail(error, why.code, "%s%s",
 			    memory->host ? "" : "the region would be staged, not direct: ",
 			    why.message);
-	}
-	if (relay_attach(s->relay, w, error) < 0) {
-		remove_reach(w);
-		return error_result(error);
 	}
 	/* The queue is direct until one of its GPU regions has had to be staged. */
 	if (!memory->host && !s->has_staged) {
@@ -93,7 +84,7 @@ int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error
 int window_export(struct rma_queue *q, struct rma_window *w, struct rma_key *key,
 		  struct error *error)
 {
-	const struct rma_grant *grant = grant_of(q, w);
+	const struct rma_grant *grant = rma_grant_of(q, w);
 	const struct reach *attached = reach_of(proxy_window(&q->proxy, grant->attached));
 	unsigned access = (grant->rights & USE_GET ? IBV_ACCESS_REMOTE_READ : 0) |
 			  (grant->rights & USE_PUT ? IBV_ACCESS_REMOTE_WRITE : 0);

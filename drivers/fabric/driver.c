@@ -122,11 +122,6 @@ static int open_queue(struct device *device, struct rma_queue *q, struct error *
 	return 0;
 }
 
-static struct relay *relay_of(const struct rma_queue *q)
-{
-	return ((struct fabric_queue *)q->state)->relay;
-}
-
 static int offer(struct rma_queue *q, uint32_t peer, struct error *error)
 {
 	struct fabric_queue *f = q->state;
@@ -163,19 +158,6 @@ static void disconnect(struct rma_queue *q, uint32_t peer, bool is_polite)
 	f->transport.abandon(&f->transport, peer, FAULT_GONE);
 }
 
-static int import(struct rma_queue *q, struct rma_window *w, const struct rma_key *key,
-		  struct error *error)
-{
-	(void)error;
-	relay_import(relay_of(q), w, key);
-	return 0;
-}
-
-static void drop(struct rma_queue *q, struct rma_window *w)
-{
-	relay_drop(relay_of(q), w);
-}
-
 static const struct rma_driver fabric_rma = {
 	.cost = cost,
 	.open = open_queue,
@@ -183,8 +165,8 @@ static const struct rma_driver fabric_rma = {
 	.offer = offer,
 	.connect = connect_peer,
 	.disconnect = disconnect,
-	.import = import,
-	.drop = drop,
+	.import = relay_only_import,
+	.drop = relay_only_drop,
 };
 
 const struct driver fabric_driver = {

@@ -89,15 +89,6 @@ static int check_width(const char *value, struct error *error)
 	return 0;
 }
 
-static int check_switch(const char *value, struct error *error)
-{
-	bool unused;
-
-	if (!text_to_bool(value, &unused))
-		return fail(error, EINVAL, "'%s' is not on or off", value);
-	return 0;
-}
-
 static int check_name(const char *value, struct error *error)
 {
 	if (strlen(value) > 40 || value[strspn(value, "abcdefghijklmnopqrstuvwxyz0123456789_")])
@@ -106,9 +97,15 @@ static int check_name(const char *value, struct error *error)
 }
 
 const struct driver_key litepcie_keys[] = {
-	{ "pci", check_pci },          { "map", check_map },           { "release", check_release },
-	{ "data_width", check_width }, { "interrupts", check_switch }, { "stock", check_stock },
-	{ "dma_name", check_name },    { "msi_name", check_name },     { 0 },
+	{ "pci", check_pci },
+	{ "map", check_map },
+	{ "release", check_release },
+	{ "data_width", check_width },
+	{ "interrupts", setting_check_switch },
+	{ "stock", check_stock },
+	{ "dma_name", check_name },
+	{ "msi_name", check_name },
+	{ 0 },
 };
 
 int keys_check(const struct device *device, struct error *error)

@@ -94,11 +94,6 @@ static int local_open(struct device *device, struct rma_queue *q, struct error *
 	return 0;
 }
 
-static struct relay *relay_of(const struct rma_queue *q)
-{
-	return ((struct local_queue *)q->state)->relay;
-}
-
 static int local_offer(struct rma_queue *q, uint32_t peer, struct error *error)
 {
 	struct local_queue *local = q->state;
@@ -136,19 +131,6 @@ static void local_disconnect(struct rma_queue *q, uint32_t peer, bool is_polite)
 	local->peers[peer] = NULL;
 }
 
-static int local_import(struct rma_queue *q, struct rma_window *w, const struct rma_key *key,
-			struct error *error)
-{
-	(void)error;
-	relay_import(relay_of(q), w, key);
-	return 0;
-}
-
-static void local_drop(struct rma_queue *q, struct rma_window *w)
-{
-	relay_drop(relay_of(q), w);
-}
-
 static void local_describe(struct device *device)
 {
 	snprintf(device->description, sizeof(device->description),
@@ -162,8 +144,8 @@ static const struct rma_driver local_rma = {
 	.offer = local_offer,
 	.connect = local_connect,
 	.disconnect = local_disconnect,
-	.import = local_import,
-	.drop = local_drop,
+	.import = relay_only_import,
+	.drop = relay_only_drop,
 };
 
 const struct driver local_driver = {

@@ -15,7 +15,7 @@ int check_gpu_memory(const struct memory *memory, struct error *error)
 
 int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error)
 {
-	const struct memory *memory = q->grants[w - q->windows].memory;
+	const struct memory *memory = rma_grant_of(q, w)->memory;
 	struct mlx5_queue *m = q->state;
 	struct pinned *pinned = malloc(sizeof(*pinned));
 	struct error why;
@@ -43,7 +43,7 @@ int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error
 int window_export(struct rma_queue *q, struct rma_window *w, struct rma_key *key,
 		  struct error *error)
 {
-	const struct rma_grant *grant = &q->grants[w - q->windows];
+	const struct rma_grant *grant = rma_grant_of(q, w);
 	const struct pinned *pinned = proxy_window(&q->proxy, grant->attached)->state;
 	struct registration *registration = malloc(sizeof(*registration));
 	const struct mlx5_queue *m = q->state;

@@ -3,11 +3,6 @@
 #include <ifaddrs.h>
 #include <linux/filter.h>
 
-static bool same_ip(const struct gpudx_address *a, const struct gpudx_address *b)
-{
-	return memcmp(a->ip, b->ip, sizeof(a->ip)) == 0;
-}
-
 /* `only` may be NULL for all. */
 static unsigned list_addresses(unsigned iface, const struct gpudx_address *only,
 			       struct gpudx_address ret[MAX_ADDRESSES])
@@ -24,15 +19,10 @@ static unsigned list_addresses(unsigned iface, const struct gpudx_address *only,
 		if ((family != AF_INET && family != AF_INET6) || strcmp(a->ifa_name, name) != 0)
 			continue;
 		ret[count] = address_from_sockaddr((union sockaddr_ip *)a->ifa_addr);
-		count += !only || same_ip(only, &ret[count]);
+		count += !only || address_same_ip(only, &ret[count]);
 	}
 	freeifaddrs(all);
 	return count;
-}
-
-unsigned nic_addresses(unsigned iface, struct gpudx_address ret[MAX_ADDRESSES])
-{
-	return list_addresses(iface, NULL, ret);
 }
 
 bool nic_claims(unsigned iface, bool past_kernel, const struct url *url, enum direction direction)
@@ -53,10 +43,16 @@ bool nic_claims(unsigned iface, bool past_kernel, const struct url *url, enum di
 			return false;
 		options.address = probe->local;
 		endpoint_put(probe);
-		if (past_kernel && same_ip(&to, &options.address))
+		if (past_kernel && address_same_ip(&to, &options.address))
 			return false;
 	}
 	return list_addresses(iface, &options.address, found);
+}
+
+bool nic_claims_past_kernel(const struct device *device, const struct url *url,
+			    enum direction direction)
+{
+	return nic_claims(if_nametoindex(device->interface), true, url, direction);
 }
 
 int nic_options(const struct channel *channel, const struct channel_request *request,
@@ -119,7 +115,7 @@ unsigned nic_grants(unsigned iface, const struct gpudx_address *local,
 	unsigned count = 0, found;
 
 	ret[0] = *local;
-	found = address_is_any(local) ? nic_addresses(iface, ret) : 1;
+	found = address_is_any(local) ? list_addresses(iface, NULL, ret) : 1;
 	for (unsigned i = 0; i < found; i++) {
 		if (address_is_v4(local) && !address_is_v4(&ret[i]))
 			continue;

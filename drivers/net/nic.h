@@ -15,15 +15,16 @@ struct nic_channel {
 	bool fans_out;
 };
 
-/* The interface's addresses, with no port. Returns how many it stored. */
-unsigned nic_addresses(unsigned iface, struct gpudx_address ret[MAX_ADDRESSES]);
-
 /*
  * A URL belongs to the interface that it names, or whose address it listens on, or the route would
  * send from. A driver that goes `past_kernel` also takes groups by their route, and leaves alone
  * what is sent to this host itself.
  */
 bool nic_claims(unsigned iface, bool past_kernel, const struct url *url, enum direction direction);
+
+/* The claims() of such a driver, if a device's `interface` is its port's. */
+bool nic_claims_past_kernel(const struct device *device, const struct url *url,
+			    enum direction direction);
 
 /* Parses the request's URL, and ties it to the interface unless that is 0. */
 int nic_options(const struct channel *channel, const struct channel_request *request,

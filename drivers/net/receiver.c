@@ -12,7 +12,7 @@ static int reserve(struct receiver *r, struct error *error)
 	     o->fanout && other; other = other->next)
 		if (other->options.fanout == o->fanout &&
 		    (o->fanout == FANOUT_ALL || other->user == r->user) &&
-		    memcmp(other->options.address.ip, o->address.ip, sizeof(o->address.ip)) == 0)
+		    address_same_ip(&other->options.address, &o->address))
 			return endpoint_resume(-1, other->base.endpoint, r->user, &r->base.endpoint,
 					       error);
 	return nic_reserve(o, r->user, &r->base.endpoint, error);

@@ -157,17 +157,12 @@ static void hand_over(struct sorting *s, struct receiver *r, const struct datagr
 		note_bell(s, r->bell);
 }
 
-static bool same_ip(const struct gpudx_address *a, const struct gpudx_address *b)
-{
-	return memcmp(a->ip, b->ip, sizeof(a->ip)) == 0;
-}
-
 static bool wants(const struct receiver *r, const struct datagram *d)
 {
-	if (d->vlan || (r->options.has_source && !same_ip(&r->options.source, &d->from)))
+	if (d->vlan || (r->options.has_source && !address_same_ip(&r->options.source, &d->from)))
 		return false;
 	for (uint32_t i = 0; i < r->grant_count; i++)
-		if (same_ip(&r->grants[i], &d->to))
+		if (address_same_ip(&r->grants[i], &d->to))
 			return true;
 	return false;
 }

@@ -79,9 +79,13 @@ struct rma_backend *relay_backend(struct relay *relay);
  */
 int relay_connect(struct relay *relay, uint32_t peer, struct error *error);
 void relay_disconnect(struct relay *relay, uint32_t peer, bool is_polite);
-int relay_attach(struct relay *relay, struct rma_window *w, struct error *error);
 void relay_import(struct relay *relay, struct rma_window *w, const struct rma_key *key);
 void relay_drop(struct relay *relay, struct rma_window *w);
+
+/* A driver's import() and drop(), if its queues' back end is the relay's own. */
+int relay_only_import(struct rma_queue *q, struct rma_window *w, const struct rma_key *key,
+		      struct error *error);
+void relay_only_drop(struct rma_queue *q, struct rma_window *w);
 
 /* For the transport. A receive that failed has a size of 0. */
 void relay_sent(struct relay *relay, struct relay_buffer *buffer, bool is_ok);

@@ -158,11 +158,6 @@ void relay_import(struct relay *r, struct rma_window *w, const struct rma_key *k
 	relay_watch(r, w->peer);
 }
 
-int relay_attach(struct relay *r, struct rma_window *w, struct error *error)
-{
-	return stager_admit(r->q->stager, relay_local_spot(r, w->place).memory, error);
-}
-
 /* Polls once. False if the link has ended or the time is up. */
 static bool bear_with(struct relay *r, const struct link *l, uint64_t deadline)
 {
@@ -276,4 +271,17 @@ void relay_drop(struct relay *r, struct rma_window *w)
 		poll_or_nap(r);
 	r->dropping = NULL;
 	stager_drain(r->q->stager);
+}
+
+int relay_only_import(struct rma_queue *q, struct rma_window *w, const struct rma_key *key,
+		      struct error *error)
+{
+	(void)error;
+	relay_import(CONTAINER_OF(q->proxy.backend, struct relay, backend), w, key);
+	return 0;
+}
+
+void relay_only_drop(struct rma_queue *q, struct rma_window *w)
+{
+	relay_drop(CONTAINER_OF(q->proxy.backend, struct relay, backend), w);
 }

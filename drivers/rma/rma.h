@@ -76,6 +76,27 @@ struct rma_queue {
 	char why[192];   /* why no better path was taken */
 };
 
+static inline const struct rma_grant *rma_grant_of(const struct rma_queue *q,
+						   const struct rma_window *w)
+{
+	return &q->grants[w - q->windows];
+}
+
+/* `place` may be 0, for none. */
+static inline bool rma_place_is_in(const struct rma_queue *q, uint64_t place,
+				   const struct rma_window *w)
+{
+	return place && proxy_window(&q->proxy, place) == w;
+}
+
+static inline bool rma_op_uses(const struct rma_queue *q, const struct rma_op *op,
+			       const struct rma_window *w)
+{
+	return rma_place_is_in(q, op->signal, w) ||
+	       (op->size &&
+		(rma_place_is_in(q, op->local, w) || rma_place_is_in(q, op->remote, w)));
+}
+
 /* A proxy that runs on the device. Each call copies its counters and its fault to the queue's. */
 struct rma_offload {
 	/* Once the header and the channels, of that many bytes, are ready. */

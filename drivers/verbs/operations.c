@@ -236,20 +236,11 @@ void rc_drop_held(struct rc_queue *rc, struct link *link)
 	}
 }
 
-static bool uses(const struct rc_queue *rc, uint64_t place, const struct rma_window *w)
-{
-	return place && window_of(rc, place) == w;
-}
-
 bool rc_is_holding(struct rc_queue *rc, const struct rma_window *w)
 {
-	list_for_each(struct link, link, &rc->holders, in_holders) {
-		const struct rma_op *op = &link->held;
-
-		if (uses(rc, op->signal, w) ||
-		    (op->size && (uses(rc, op->local, w) || uses(rc, op->remote, w))))
+	list_for_each(struct link, link, &rc->holders, in_holders)
+		if (rma_op_uses(rc->q, &link->held, w))
 			return true;
-	}
 	return false;
 }
 

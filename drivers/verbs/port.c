@@ -47,18 +47,10 @@ int verbs_check_service_level(const char *value, struct error *error)
 	return check_range(value, 0, 15, error);
 }
 
-static int check_switch(const char *value, struct error *error)
-{
-	bool on;
-
-	return text_to_bool(value, &on) ? 0
-					: fail(error, EINVAL, "'%.40s' is not on or off", value);
-}
-
 const struct driver_key verbs_port_keys[] = {
 	VERBS_PORT_KEYS,
-	{ "udp", check_switch },
-	{ "verify_checksums", check_switch },
+	{ "udp", setting_check_switch },
+	{ "verify_checksums", setting_check_switch },
 	{ NULL, NULL },
 };
 

@@ -44,11 +44,6 @@ static void remove_reach(struct rma_window *w)
 	w->state = NULL;
 }
 
-static const struct rma_grant *grant_of(const struct rma_queue *q, const struct rma_window *w)
-{
-	return &q->grants[w - q->windows];
-}
-
 /* The queue is direct until one of its GPU regions has had to be staged. */
 static void note_path(struct rc_queue *rc, const struct error *why_staged)
 {
@@ -61,7 +56,7 @@ static void note_path(struct rc_queue *rc, const struct error *why_staged)
 
 int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error)
 {
-	const struct memory *memory = grant_of(q, w)->memory;
+	const struct memory *memory = rma_grant_of(q, w)->memory;
 	struct reach *reach = add_reach(w, error);
 	struct rc_queue *rc = q->state;
 	struct error why;
@@ -75,10 +70,6 @@ int window_attach(struct rma_queue *q, struct rma_window *w, struct error *error
 		return fail(error, why.code, "%s%s",
 			    memory->host ? "" : "the region would be staged, not direct: ",
 			    why.message);
-	}
-	if (relay_attach(rc->relay, w, error) < 0) {
-		remove_reach(w);
-		return error_result(error);
 	}
 	if (!memory->host)
 		note_path(rc, is_pinned ? NULL : &why);
@@ -161,7 +152,7 @@ static int open_to_peer(struct rc_queue *rc, struct rma_window *w, const struct 
 int window_export(struct rma_queue *q, struct rma_window *w, struct rma_key *key,
 		  struct error *error)
 {
-	const struct rma_grant *grant = grant_of(q, w);
+	const struct rma_grant *grant = rma_grant_of(q, w);
 	const struct reach *attached = reach_of(proxy_window(&q->proxy, grant->attached));
 	struct rc_queue *rc = q->state;
 	struct verbs_key ours;

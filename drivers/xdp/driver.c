@@ -58,11 +58,6 @@ static void xdp_describe(struct device *device)
 		 device->interface);
 }
 
-static bool xdp_claims(const struct device *device, const struct url *url, enum direction direction)
-{
-	return nic_claims(if_nametoindex(device->interface), true, url, direction);
-}
-
 /* The port stays open after its last queue, since many NICs drop the link when a program comes. */
 static int hold_port(struct device *device, struct port **ret, struct error *error)
 {
@@ -128,7 +123,7 @@ const struct driver xdp_driver = {
 					     { 0 } },
 	.check = xdp_check,
 	.describe = xdp_describe,
-	.claims = xdp_claims,
+	.claims = nic_claims_past_kernel,
 	.open = xdp_open,
 	.close = xdp_close,
 	.poll = { [RX] = xdp_rx_poll, [TX] = xdp_tx_poll },

@@ -207,12 +207,6 @@ int stager_add_buffers(struct stager *s, void *buffers, size_t size, struct erro
 	return 0;
 }
 
-int stager_admit(struct stager *s, const struct memory *memory, struct error *error)
-{
-	(void)s, (void)memory, (void)error;
-	return 0;
-}
-
 /* The network. */
 
 static struct node *node_of(struct relay_transport *t)
@@ -333,11 +327,10 @@ uint64_t rig_attach(struct node *n, uint64_t size)
 {
 	struct rma_window *w = add_window(n, size, USE_LOCAL, RMA_NO_PEER);
 	ptrdiff_t i = w - n->windows;
-	struct error error;
 
 	n->memories[i] = (struct memory){ .size = size, .host = calloc(1, size) };
 	n->grants[i] = (struct rma_grant){ .memory = &n->memories[i] };
-	MUST(n->memories[i].host && relay_attach(n->relay, w, &error) == 0);
+	MUST(n->memories[i].host);
 	return w->place;
 }
 
