@@ -5,6 +5,7 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -12,10 +13,13 @@ from matplotlib.figure import Figure
 
 # Mid-tones, on no background, read on light and dark pages alike.
 INK, BAR = "#7a838d", "#3b8fe0"
-MARKS = [("o", "#d9822b"), ("D", "#2fa35c"), ("s", "#b46ad8"), ("^", "#e05561")]
-STYLE = {
+MARKS = [("o", "#d9822b"), ("D", "#2fa35c"), ("s", "#b46ad8"), ("v", "#2aa7a0"), ("^", "#e05561")]
+STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
     "font.size": 9,
+    "legend.fontsize": 8,
+    "legend.handlelength": 1.5,
+    "legend.handletextpad": 0.3,
     "svg.fonttype": "none",
     "svg.hashsalt": "gpudx",  # the same results give the same file
     "text.color": INK,
@@ -58,9 +62,10 @@ PLOTS = [
         "Median round trip in µs (lower is better)",
         r"(echo/\d+|matmul/16x1) p50",
         {
-            "polling echo": "polling UDP echo",
-            "blocking echo": "blocking UDP echo",
+            "polling echo": "polling echo",
+            "blocking echo": "blocking echo",
             "PCIe floor": "PCIe alone",
+            "floor": "no product",
             "conventional": "copies and cuBLAS",
         },
     ),
@@ -104,7 +109,7 @@ def read(path: Path) -> list[Row]:
 
 
 def caption(row: Row) -> str:
-    decimals = 0 if row.value >= 100 else 1 if row.value >= 10 else 2
+    decimals = 0 if row.value >= 100 else 1 if row.value >= 10 else 2 if row.value >= 1 else 3
     return f"{row.value:.{decimals}f} {'µs' if row.unit == 'us' else row.unit}"
 
 
@@ -135,7 +140,7 @@ def draw(axes: Axes, plot: Plot, labelled: dict[str, Row]) -> None:
 def save(plot: Plot, labelled: dict[str, Row], path: Path) -> None:
     figure = Figure(figsize=(7, 1.2 + 0.24 * len(labelled)), layout="constrained")
     draw(figure.subplots(), plot, labelled)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False, handletextpad=0.4)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False, columnspacing=0.8)
     figure.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
 
 
