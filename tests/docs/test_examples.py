@@ -60,9 +60,14 @@ def on_loopback(text, port):
     return re.sub(r"\b(4991|2574)\b", str(port), text.replace("0.0.0.0", "127.0.0.1"))
 
 
-def is_listening(env):
+def queues(env):
+    """Empty if no daemon answers."""
     ctl = ["gpudxctl", "--json", "queues"]
-    return b'"rx"' in subprocess.run(ctl, env=env, capture_output=True, timeout=DEADLINE_S).stdout
+    return subprocess.run(ctl, env=env, capture_output=True, timeout=DEADLINE_S).stdout
+
+
+def is_listening(env):
+    return b'"rx"' in queues(env)
 
 
 @contextlib.contextmanager
@@ -210,9 +215,8 @@ def typed(text, env, is_ready=is_listening):
 
 
 def test_own_daemon(block, daemon):
-    path = daemon.socket.with_name("own.sock")
-    env = {**os.environ, "GPUDX_SOCKET": str(path)}
-    with typed(block.text, env, lambda _: path.exists()) as (own, status):
+    env = {**os.environ, "GPUDX_SOCKET": str(daemon.socket.with_name("own.sock"))}
+    with typed(block.text, env, queues) as (own, status):
         assert str(own.pid) in status
 
 
