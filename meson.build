@@ -27,15 +27,25 @@ m = cc.find_library('m', required: false)
 
 # A wheel takes only the library, which goes inside the extension module.
 wheel = get_option('wheel')
-if wheel
-  missing = find_program('protoc-c', 'protoc', required: false).found() ? [] : ['protobuf-c-compiler']
-  missing += find_program('pkg-config', 'pkgconf', required: false).found() ? [] : ['pkg-config']
-  foreach name : ['libpcap', 'libprotobuf-c']
-    missing += dependency(name, required: false).found() ? [] : [name + '-dev']
-  endforeach
-  if missing.length() > 0
-    error('The build lacks packages. On Debian or Ubuntu: apt install', ' '.join(missing))
-  endif
+
+# Meson would stop at the first that is missing, and not name its package.
+needs = {'libpcap': 'libpcap-dev', 'libprotobuf-c': 'libprotobuf-c-dev'}
+if not wheel
+  needs += {
+    'inih': 'libinih-dev',
+    'jansson': 'libjansson-dev',
+    'libmicrohttpd': 'libmicrohttpd-dev',
+    'libsystemd': 'libsystemd-dev',
+    'libuv': 'libuv1-dev',
+  }
+endif
+missing = find_program('protoc-c', 'protoc', required: false).found() ? [] : ['protobuf-c-compiler']
+missing += find_program('pkg-config', 'pkgconf', required: false).found() ? [] : ['pkg-config']
+foreach name, package : needs
+  missing += dependency(name, required: false).found() ? [] : [package]
+endforeach
+if missing.length() > 0
+  error('The build lacks packages. On Debian or Ubuntu: apt install', ' '.join(missing))
 endif
 
 # Programs find libgpudx under any prefix.
@@ -87,6 +97,7 @@ if wheel
 endif
 
 jansson = dependency('jansson')
+subdir('cmake')
 subdir('client/mpi')
 subdir('ini')
 subdir('drivers')

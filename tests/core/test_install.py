@@ -1,4 +1,4 @@
-"""What a user of the install gets: headers, a pkg-config file, a library and examples that run."""
+"""What an install gives its user: headers, a library, ways to find both, and examples that run."""
 
 import contextlib
 import json
@@ -6,15 +6,18 @@ import os
 import random
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import time
 from pathlib import Path
 
+import fatbins
 import pytest
 
 DEADLINE_S = 60
-EXAMPLES = Path(__file__).parents[2] / "apps/examples"
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "apps/examples"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wundef", "-Werror"]
 C17 = ["gcc", "-xc", "-std=c17", "-Wshadow", "-Wstrict-prototypes", *STRICT]
 CXX = ["g++", "-xc++", "-std=c++11", "-Wshadow", *STRICT]
@@ -92,6 +95,53 @@ def test_a_program_builds_through_pkg_config(compiler, pkg_config, daemon, prefi
     flags = [*pkg_config("--cflags", "--libs"), f"-Wl,-rpath,{prefix / 'lib'}"]
     output(*compiler, EXAMPLES / "receive.c", *flags, "-o", program)
     check_receiver(program, daemon)
+
+
+@pytest.mark.compiler
+def test_a_program_builds_through_cmake_after_a_move(daemon, prefix, tmp_path):
+    moved, build = tmp_path / "another place", tmp_path / "build"
+    for folder in ("include", "lib"):
+        rest = shutil.ignore_patterns("python3", "libgpudx-*")
+        shutil.copytree(prefix / folder, moved / folder, symlinks=True, ignore=rest)
+    output("cmake", "-S", ROOT / "tests/core/consumer", "-B", build, f"-Dgpudx_ROOT={moved}")
+    commands = output("cmake", "--build", build, "--verbose")
+    assert f"{moved}/include" in commands and f"{moved}/lib/libgpudx.so" in commands
+    assert str(prefix) not in commands
+    check_receiver(build / "receive", daemon)
+
+
+@pytest.mark.compiler
+def test_cmake_takes_this_version_for_itself_and_earlier_ones(prefix, tmp_path):
+    ours = output("gpudxctl", "--version").split()[1]
+    served = ["", "0.0.1", ours, f"{ours} EXACT", f"0...{ours}", f"{ours}...<99"]
+    refused = [f"{ours}.1", "99", "0.0.1 EXACT", "0...0.0.1", f"0...<{ours}", "98...99"]
+    lines = ["cmake_minimum_required(VERSION 3.19)", "project(versions NONE)"]
+    for wanted in served + refused:
+        lines += [f"find_package(gpudx {wanted} QUIET PATHS [[{prefix}]] NO_DEFAULT_PATH)"]
+        lines += [f'message(STATUS "found ${{gpudx_FOUND}} for {wanted}")']
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    said = output("cmake", "-S", tmp_path, "-B", tmp_path / "build")
+    assert re.findall("found 1 for (.*)", said) == served
+    assert re.findall("found 0 for (.*)", said) == refused
+
+
+@pytest.mark.compiler
+def test_a_bare_host_is_told_every_package_that_the_build_needs(tmp_path):
+    env = {**os.environ, "PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""}
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        output("meson", "setup", tmp_path / "build", ROOT, env=env)
+    named = set(re.search("apt install (.*)", failure.value.output)[1].split())
+    assert {"libpcap-dev", "libuv1-dev"} <= named
+    assert named <= set(re.findall(r"^ (\S+),$", (ROOT / "debian/control").read_text(), re.M))
+
+
+@pytest.mark.compiler
+def test_every_kernel_has_ptx_for_later_gpus(prefix):
+    if not (prefix / "libexec/gpudx-tests/test-gpu").exists():
+        pytest.skip("built without nvcc")
+    for name in ("lib/libgpudx.so", "bin/gpudx", "bin/gpudx-matmul", "bin/gpudx-bench"):
+        found = fatbins.targets((prefix / name).read_bytes())
+        assert found and all("compute_" in " ".join(targets) for targets in found), name
 
 
 @pytest.mark.compiler

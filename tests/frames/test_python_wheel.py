@@ -4,10 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
+import fatbins
 import pytest
-from python_streams import FORMAT, run_python, vdif
+from python_streams import FORMAT, rows, run_python, vdif
 
 pytestmark = pytest.mark.compiler
 
@@ -26,7 +28,7 @@ def run(*command, **options):
     return subprocess.check_output(command, text=True, env=ENV, timeout=170, **options)
 
 
-def test_a_wheel_from_a_git_url_reads_a_file(tmp_path):
+def test_a_wheel_from_a_git_url_reads_a_file_and_a_socket(daemon, tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build*", "tests"))
     run("git", "init", "-q", cwd=source)
@@ -54,6 +56,28 @@ def test_a_wheel_from_a_git_url_reads_a_file(tmp_path):
             print(bytes(frame).hex())
     """
     assert run_python(code, python=python, cwd=tmp_path, env=ENV) == samples.tobytes().hex() + "\n"
+
+    code = f"""
+        import gpudx, socket
+        options = dict(convert="i8", memory="host", steps=4, packets={len(rows(packets))})
+        with gpudx.open("udp://127.0.0.1:0", "{FORMAT}", **options) as stream:
+            with open("a.vdif", "rb") as file, socket.socket(type=socket.SOCK_DGRAM) as sender:
+                while packet := file.read({packets.shape[-1]}):
+                    sender.sendto(packet, ("127.0.0.1", stream.ports[0]))
+            print(bytes(stream.read(20)).hex())
+    """
+    env = {**ENV, "GPUDX_SOCKET": str(daemon.socket)}
+    assert run_python(code, python=python, cwd=tmp_path, env=env) == samples.tobytes().hex() + "\n"
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+def test_a_default_wheel_serves_sm_80_onward(tmp_path):
+    subprocess.run([*PIP_WHEEL, ROOT], env=ENV, cwd=tmp_path, check=True, timeout=1700)
+    (wheel,) = tmp_path.glob("gpudx-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        fatbins.check_default(archive.read("gpudx/_native.abi3.so"))
 
 
 def test_a_missing_dependency_is_named(tmp_path):

@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import debs
+import fatbins
 import pytest
 
 pytestmark = [pytest.mark.compiler, pytest.mark.timeout(900)]
@@ -83,6 +84,15 @@ def test_a_program_builds_against_the_packages(root, tmp_path):
     assert built.returncode == 0, built.stderr
 
 
+def test_cmake_finds_the_packages_through_the_link_lib(root, tmp_path):
+    (tmp_path / "lib").symlink_to(root / "usr/lib")
+    project, build = debs.ROOT / "tests/core/consumer", tmp_path / "build"
+    for step in (["-S", project, "-B", build, f"-Dgpudx_ROOT={tmp_path}"], ["--build", build]):
+        result = run("cmake", *step)
+        assert result.returncode == 0, result.stdout + result.stderr
+    assert f"=> {root}/usr/lib/" in run("ldd", build / "receive").stdout
+
+
 @pytest.mark.parametrize(
     "page", ["gpudxd.8", "gpudxctl.1", "gpudx.1", "gpudx-matmul.1", "gpudx-bench.1"]
 )
@@ -138,3 +148,20 @@ def test_installing_again_keeps_the_configuration(prefix, tmp_path):
     config.write_text("[user root]\n")
     run(*install, check=True)
     assert config.read_text() == "[user root]\n"
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+def test_kernels_serve_sm_80_onward(tmp_path):
+    debs.need("nvcc", "dpkg-buildpackage")
+    env = {**os.environ, "DEB_BUILD_PROFILES": ""}
+    subprocess.run([debs.ROOT / "scripts/package", tmp_path], env=env, check=True, timeout=3000)
+    for deb in tmp_path.glob("*.deb"):
+        run("dpkg-deb", "--extract", deb, tmp_path, check=True)
+        assert not re.search("cuda|nvidia", run("dpkg-deb", "--field", deb, "Depends").stdout)
+    for pattern in ("lib/*/libgpudx.so", "bin/gpudx", "bin/gpudx-matmul", "bin/gpudx-bench"):
+        (file,) = tmp_path.glob(f"usr/{pattern}")
+        fatbins.check_default(file.read_bytes())
+    (changes,) = tmp_path.glob("*.changes")
+    result = run("lintian", "--no-cfg", "--fail-on", "error,warning", changes)
+    assert result.returncode == 0, result.stdout + result.stderr
