@@ -111,7 +111,10 @@ static int check(const struct gpudx_queue *q, bool tx, unsigned max)
 		return fail(
 			last_error(), EINVAL,
 			"this queue is for kernels: for CPU code, open it with GPUDX_MEMORY_HOST");
-	return tx != (q->ring.stride != 0) || max == 0 ? fail_with_status(-EINVAL) : 0;
+	if (tx != (q->ring.stride != 0))
+		return fail(last_error(), EINVAL, "this is %s queue: the call needs one from %s",
+			    tx ? "an rx" : "a tx", tx ? "gpudx_tx_open()" : "gpudx_rx_open()");
+	return max == 0 ? fail(last_error(), EINVAL, "the call asks for no packets") : 0;
 }
 
 int gpudx_recv(struct gpudx_queue *rx, struct gpudx_packet *packets, unsigned max,

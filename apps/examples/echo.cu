@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include <gpudx/device.cuh>
-#include <gpudx/gpudx.h>
 
 /* Each warp takes one packet at a time, and all its threads copy it. */
 static __global__ void echo(gpudx_descriptor rx, gpudx_descriptor tx, int *status)

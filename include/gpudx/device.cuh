@@ -19,6 +19,11 @@
 #define GPUDX_DEVICE_CUH
 
 #include <gpudx/detail/ring.h>
+#include <gpudx/gpudx.h>
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "gpudx needs sm_70 or later: pass nvcc -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES"
+#endif
 
 namespace gpudx
 {

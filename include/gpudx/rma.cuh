@@ -19,6 +19,7 @@
 #define GPUDX_RMA_CUH
 
 #include <gpudx/detail/rma_wait.cuh>
+#include <gpudx/rma.h>
 #include <gpudx/types.cuh>
 
 namespace gpudx

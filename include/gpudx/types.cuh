@@ -10,6 +10,7 @@
 
 #include <gpudx/detail/walk.h>
 #include <gpudx/device.cuh>
+#include <gpudx/types.h>
 
 namespace gpudx
 {

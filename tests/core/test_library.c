@@ -159,10 +159,10 @@ TEST(calls_on_the_wrong_queue_are_refused)
 	struct gpudx_descriptor descriptor;
 	struct gpudx_packet packet = { 0 };
 
-	assert_fails(gpudx_recv(tx, &packet, 1, 0), EINVAL, "");
-	assert_fails(gpudx_recv(rx, &packet, 0, 0), EINVAL, "");
-	assert_fails(gpudx_reserve(rx, &packet, 1, 0), EINVAL, "");
-	assert_fails(gpudx_send(rx, &packet, 1), EINVAL, "");
+	assert_fails(gpudx_recv(tx, &packet, 1, 0), EINVAL, "this is a tx queue");
+	assert_fails(gpudx_recv(rx, &packet, 0, 0), EINVAL, "no packets");
+	assert_fails(gpudx_reserve(rx, &packet, 1, 0), EINVAL, "this is an rx queue");
+	assert_fails(gpudx_send(rx, &packet, 1), EINVAL, "this is an rx queue");
 	assert_fails(gpudx_flush(rx, 0), EINVAL, "");
 	assert_fails(gpudx_queue_get_descriptor(rx, GPUDX_DESCRIPTOR_VERSION, &descriptor), EINVAL,
 		     "GPU");
