@@ -315,7 +315,9 @@ bool endpoint_meminfo(const struct endpoint *e, uint32_t info[SK_MEMINFO_VARS])
 {
 	socklen_t size = SK_MEMINFO_VARS * sizeof(*info);
 
-	return getsockopt(e->fd, SOL_SOCKET, SO_MEMINFO, info, &size) == 0;
+	/* qemu-user passes on only the first word. */
+	return getsockopt(e->fd, SOL_SOCKET, SO_MEMINFO, info, &size) == 0 &&
+	       size > SK_MEMINFO_DROPS * sizeof(*info);
 }
 
 bool endpoint_drops(const struct endpoint *e, uint32_t *ret)
