@@ -5,6 +5,7 @@ bpf_clang = find_program('clang', required: false)
 if libxdp.found() and libbpf.found() and bpf_clang.found()
   # The BPF target has no <asm/types.h> of its own.
   multiarch = run_command(meson.get_compiler('c').cmd_array(), '-print-multiarch', check: false)
+  system_headers = meson.get_external_property('sys_root', '') + '/usr/include'
   steer = custom_target(
     input: 'steer.bpf.c',
     output: 'steer.bpf.o',
@@ -12,7 +13,7 @@ if libxdp.found() and libbpf.found() and bpf_clang.found()
     command: [
       bpf_clang,
       ['-target', 'bpf', '-O2', '-g', '-Wall', '-I', meson.project_source_root()],
-      ['-idirafter', '/usr/include' / multiarch.stdout().strip()],
+      ['-idirafter', system_headers / multiarch.stdout().strip()],
       ['-fdebug-compilation-dir=.', '-ffile-prefix-map=@0@=.'.format(meson.project_source_root())],
       ['-c', '@INPUT@', '-o', '@OUTPUT@'],
     ],
