@@ -149,7 +149,7 @@ static void fill_table(struct converter *c)
 	c->entry = per_byte * size;
 	for (uint32_t n = 0; n < 256; n++) {
 		for (uint32_t i = 0; i < per_byte; i++, to += size) {
-			uint32_t code = sample_code(c->coding, &(uint8_t){ (uint8_t)n }, i);
+			uint32_t code = sample_code(c->coding, (uint8_t[4]){ (uint8_t)n }, i);
 
 			store(to, c->type, sample_value(c->coding, code) >> c->shift,
 			      sample_float(c->coding, code));

@@ -37,7 +37,7 @@ static inline struct train message_train(const struct message *m, struct mmsghdr
 {
 	struct msghdr *header = &received->msg_hdr;
 	uint32_t bytes = received->msg_len;
-	struct train t = { { address_from_sockaddr(&m->source), 0 }, bytes, bytes, 1 };
+	struct train t = { { { address_from_sockaddr(&m->source) }, 0 }, bytes, bytes, 1 };
 
 	for (struct cmsghdr *c = CMSG_FIRSTHDR(header); c; c = CMSG_NXTHDR(header, c)) {
 		if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_TIMESTAMPNS) {
