@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 from fpga.boards import Board, counter, start_boards  # noqa: F401
 from frames.capture_files import ipv4, pcap, udp
-from frames.python_streams import PAYLOAD, THREADS, rows, send, vdif
+from frames.python_streams import FORMAT, PAYLOAD, THREADS, rows, send, vdif
 from manual import BLOCKS, DEADLINE_S, ROOT, run
 from PIL import Image
 
@@ -169,6 +169,20 @@ def test_board_in_python(block, start_boards):
     assert (tensor.dtype, tensor.shape[-1]) == (np.float16, 2) and tensor.size >= 32768
     wanted = np.frombuffer(counter(0, 0, tensor.nbytes), "<i2").astype(np.float16)
     assert np.array_equal(tensor.ravel(), wanted)
+
+
+def test_mask(block):
+    def tensor(array, device):
+        return array
+
+    packets, samples = vdif(4)
+    lossy = np.delete(rows(packets), 3, axis=0)
+    torch = types.SimpleNamespace(from_dlpack=np.from_dlpack, tensor=tensor)
+    with gpudx.assemble(lossy, FORMAT, memory="host", convert="i8", steps=4) as stream:
+        names = {"torch": torch, "numpy": np, "frame": next(stream)}
+    exec(block.text, names)
+    # The lost packet is the second thread's second step.
+    assert np.array_equal(names["samples"], np.delete(rows(samples), 5, axis=0))
 
 
 def test_python_types(block):
