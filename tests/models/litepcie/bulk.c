@@ -4,6 +4,7 @@
 #define BATCH_DESCRIPTORS 24
 #define BATCH_BYTES (256 << 10)
 #define CHUNK_BYTES 8192
+#define REST_NS 3000
 
 static bool is_plain(const struct engine *engine)
 {
@@ -55,7 +56,14 @@ static uint32_t claim(struct engine *engine)
 		if (!board->options.is_stamping && engine->position - start >= BATCH_BYTES)
 			break;
 	}
+	if (count && !table_peek(engine))
+		engine->channel->rests_until = board_now() + REST_NS;
 	return count;
+}
+
+bool bulk_is_resting(const struct channel *channel)
+{
+	return board_now() < channel->rests_until;
 }
 
 static void copy_part(const struct engine *engine, const struct transfer *transfer, uint32_t offset,

@@ -50,6 +50,7 @@ struct board {
 void model_attach(struct board *board);
 void gateware_attach(struct board *board);
 
+uint64_t board_now(void);
 _Noreturn void board_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void board_breach(struct board *board, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));

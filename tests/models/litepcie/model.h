@@ -68,6 +68,7 @@ struct channel {
 	uint64_t random, ticks;
 	uint32_t events; /* interrupts to send at the end of the turn */
 	alignas(64) atomic_bool is_stirred;
+	alignas(64) _Atomic uint64_t rests_until; /* see bulk_is_resting() */
 
 	/* Registers of the optional blocks; NULL if the design has none. */
 	alignas(64) _Atomic uint32_t *loopback;
@@ -119,5 +120,7 @@ bool packets_move(struct engine *engine);
 /* bulk.c */
 /* Whether the next work is for bulk_move(), so that no packet should begin it meanwhile. */
 bool bulk_will_do(const struct engine *engine);
+/* After a short batch. Threads that chased each push would hold up the driver that makes them. */
+bool bulk_is_resting(const struct channel *channel);
 /* Called in the channel's turn, which it leaves while it copies. */
 bool bulk_move(struct engine *engine);

@@ -277,6 +277,8 @@ static bool run_channel(struct channel *channel)
 {
 	bool is_busy = false;
 
+	if (channel->board->options.is_bulk && bulk_is_resting(channel))
+		return true;
 	if (!channel->is_stirred)
 		return false;
 	if (!turn_try(&channel->turn)) {

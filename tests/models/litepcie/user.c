@@ -3,7 +3,7 @@
 
 #include "tests/models/litepcie/inside.h"
 
-static uint64_t now_ns(void)
+uint64_t board_now(void)
 {
 	struct timespec now;
 
@@ -14,7 +14,7 @@ static uint64_t now_ns(void)
 void user_restart(struct board *board, unsigned channel, enum board_direction direction)
 {
 	board->streams[channel][direction].bytes = 0;
-	board->streams[channel][direction].started_ns = now_ns();
+	board->streams[channel][direction].started_ns = board_now();
 }
 
 uint64_t user_limit(struct board *board, unsigned channel, enum board_direction direction)
@@ -23,7 +23,7 @@ uint64_t user_limit(struct board *board, unsigned channel, enum board_direction 
 	uint64_t limit = stream->allowed;
 
 	if (board->options.rate) {
-		double seconds = (double)(now_ns() - stream->started_ns) * 1e-9;
+		double seconds = (double)(board_now() - stream->started_ns) * 1e-9;
 		uint64_t paced = (uint64_t)(seconds * (double)board->options.rate);
 
 		limit = paced < limit ? paced : limit;

@@ -10,7 +10,8 @@
 #include "common/list.h"
 #include "tests/models/dma/engine.h"
 #include "tests/models/litepcie/standin/standin.h"
-#include "tests/models/litepcie/turn.h"
+
+#define GRAIN 1024
 
 /* The daemon's, and so missing if something else is started with this library. */
 #pragma weak cuda
@@ -21,11 +22,7 @@ struct peer {
 	struct engine engine;
 	bool is_prompt;
 	pthread_mutex_t landing;
-	struct turn turn; /* for the list, to which each of the board's threads adds */
-	size_t count, room;
-	struct range {
-		uint64_t offset, bytes;
-	} * held;
+	uint8_t *marks; /* 1 for each grain that has been written and has not landed */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -44,41 +41,27 @@ static void finish(struct peer *p)
 		standin_abort("%s", p->engine.error.message);
 }
 
-static int by_offset(const void *a, const void *b)
-{
-	uint64_t first = ((const struct range *)a)->offset,
-		 second = ((const struct range *)b)->offset;
-
-	return (first > second) - (first < second);
-}
-
-/* The board's threads write in any order, and go on meanwhile. Each copy costs microseconds. */
+/* The board's threads go on meanwhile, and mark again what they write after a mark is taken. */
 static void land(struct peer *p)
 {
-	struct range *held;
-	size_t count;
+	uint8_t *end = p->marks + p->gpu.size / GRAIN, *at;
 
 	pthread_mutex_lock(&p->landing);
-	turn_take(&p->turn);
-	held = p->held;
-	count = p->count;
-	p->held = NULL;
-	p->count = p->room = 0;
-	turn_end(&p->turn);
-	if (count) {
-		qsort(held, count, sizeof(*held), by_offset);
+	at = memchr(p->marks, 1, (size_t)(end - p->marks));
+	if (at) {
 		engine_begin(&p->engine);
-		for (size_t i = 0; i < count;) {
-			uint64_t start = held[i].offset, end = start;
+		for (; at; at = memchr(at, 1, (size_t)(end - at))) {
+			uint8_t *first = at;
 
-			for (; i < count && held[i].offset <= end; i++)
-				end = MAX(end, held[i].offset + held[i].bytes);
-			engine_write(&p->engine, start, (uint32_t)(end - start));
+			for (; at < end && __atomic_load_n(at, __ATOMIC_RELAXED); at++)
+				__atomic_store_n(at, 0, __ATOMIC_RELAXED);
+			__atomic_thread_fence(__ATOMIC_SEQ_CST);
+			engine_write(&p->engine, (uint64_t)(first - p->marks) * GRAIN,
+				     (uint32_t)(at - first) * GRAIN);
 		}
 		finish(p);
 	}
 	pthread_mutex_unlock(&p->landing);
-	free(held);
 }
 
 static int flush(int target, int scope)
@@ -127,7 +110,9 @@ struct peer *peer_open(const struct slot *slot, int dma_buf, uint64_t bytes, voi
 	if (!p || dma_buf != exported.fd || bytes > exported.gpu.size)
 		standin_abort("that is not the dma-buf that CUDA gave");
 	p->gpu = exported.gpu;
-	turn_init(&p->turn);
+	p->marks = calloc(p->gpu.size / GRAIN, 1);
+	if (!p->marks)
+		standin_abort("out of memory");
 	pthread_mutex_init(&p->landing, NULL);
 	if (engine_open(&p->engine, &p->gpu, &error) < 0)
 		standin_abort("%s", error.message);
@@ -151,7 +136,7 @@ void peer_close(struct peer *p)
 	list_remove(&p->link);
 	pthread_mutex_unlock(&lock);
 	engine_close(&p->engine);
-	free(p->held);
+	free(p->marks);
 	free(p);
 }
 
@@ -164,18 +149,8 @@ void peer_written(struct peer *p, uint64_t offset, size_t length)
 {
 	if (p->is_prompt)
 		return;
-	turn_take(&p->turn);
-	if (p->count == p->room) {
-		p->room = 2 * p->room + 256;
-		p->held = reallocarray(p->held, p->room, sizeof(*p->held));
-	}
-	if (!p->held)
-		standin_abort("out of memory");
-	if (p->count && p->held[p->count - 1].offset + p->held[p->count - 1].bytes == offset)
-		p->held[p->count - 1].bytes += length;
-	else
-		p->held[p->count++] = (struct range){ offset, length };
-	turn_end(&p->turn);
+	for (uint64_t i = offset / GRAIN; i * GRAIN < offset + length; i++)
+		__atomic_store_n(&p->marks[i], 1, __ATOMIC_RELEASE);
 }
 
 void peer_fetch(struct peer *p, const struct gpudx_litepcie_buffer *buffers, uint32_t count)
