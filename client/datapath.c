@@ -145,7 +145,8 @@ int gpudx_reserve(struct gpudx_queue *tx, struct gpudx_packet *packets, unsigned
 		return fail_with_status(span.count);
 	for (uint32_t i = 0; i < (uint32_t)span.count; i++) {
 #ifdef __SANITIZE_THREAD__
-		/* The slot's last user is ordered before us by the daemon, which TSan cannot see.
+		/*
+		 * The slot's last user is ordered before us by the daemon, which TSan cannot see.
 		 */
 		gpudx_sys_load_acquire64(
 			&tx->ring.words[gpudx_ring_slot(tx->ring.slot_bits, span.first + i)]);

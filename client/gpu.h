@@ -18,7 +18,8 @@ struct gpu {
  */
 int gpu_choose(uint32_t memory, struct gpu *ret, struct error *why);
 
-/* Makes the GPU's context current until gpu_leave(). It fails only once the driver has shut down.
+/*
+ * Makes the GPU's context current until gpu_leave(). It fails only once the driver has shut down.
  */
 static inline bool gpu_enter(const struct gpu *gpu)
 {

@@ -31,7 +31,8 @@ static int load(uint64_t context, const unsigned long long *image, struct cuda_m
 			return 0;
 		}
 
-	/* An empty image goes to the driver too, as an empty text, since its model needs no code.
+	/*
+	 * An empty image goes to the driver too, as an empty text, since its model needs no code.
 	 */
 	if (CUDA_CALL(&why, cuModuleLoadData, ret, image) < 0) {
 		if (!image[0])

@@ -292,7 +292,8 @@ int gpudx_queue_reopen(struct gpudx_queue *q)
 			q->request.from = facts(other)->id;
 	pthread_mutex_unlock(&q->tenant->lock);
 
-	/* The old ring stays until the new one is there, so that a failure leaves a valid handle.
+	/*
+	 * The old ring stays until the new one is there, so that a failure leaves a valid handle.
 	 */
 	delist(q);
 	memcpy(&old, q, sizeof(old));

@@ -26,7 +26,8 @@ struct command {
 	int (*run)(struct rpc *rpc, uint64_t id, json_t *result, struct error *error);
 	/* May add to `result`, which is not used afterwards. */
 	void (*print)(json_t *result);
-	/* In place of `run`, for what is more than one visit. Returns an exit status, or an error.
+	/*
+	 * In place of `run`, for what is more than one visit. Returns an exit status, or an error.
 	 */
 	int (*main)(const struct invocation *call, struct error *error);
 };

@@ -14,7 +14,8 @@ struct account {
 	_Alignas(128) uint16_t active_shares[MAX_WORKERS]; /* each worker writes its own */
 };
 
-/* One tenant's claim on one worker's time. All but `account` starts as zeros, and is the worker's.
+/*
+ * One tenant's claim on one worker's time. All but `account` starts as zeros, and is the worker's.
  */
 struct share {
 	struct account *account;

@@ -98,7 +98,8 @@ void ring_end(struct ring *ring, int code);
 /* How many slots hold a packet, taking slots to be given back in order. Any thread may ask. */
 uint32_t ring_used(const struct ring *ring);
 
-/* From 0 to 1: the share of slots in use, or, if that is more, an estimate of the share of bytes.
+/*
+ * From 0 to 1: the share of slots in use, or, if that is more, an estimate of the share of bytes.
  */
 double ring_fill(const struct ring *ring);
 

@@ -13,7 +13,8 @@ static bool matches(const char *pattern, const char *name)
 	return strlen(name) < PCI_NAME_ROOM && fnmatch(pattern, name, 0) == 0;
 }
 
-/* A device's real path is .../pci0000:00/ROOT_PORT/.../DEVICE. Domains can nest: the last counts.
+/*
+ * A device's real path is .../pci0000:00/ROOT_PORT/.../DEVICE. Domains can nest: the last counts.
  */
 static void find_chain(const struct doctor *d, struct card *card)
 {

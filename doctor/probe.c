@@ -37,7 +37,8 @@ static void isolated(const struct doctor *d, const char *who,
 		return;
 	}
 	if (child == 0) {
-		/* A child stuck in a driver cannot be killed, and must not hold our reader's pipe.
+		/*
+		 * A child stuck in a driver cannot be killed, and must not hold our reader's pipe.
 		 */
 		int nowhere = open("/dev/null", O_WRONLY);
 

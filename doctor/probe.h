@@ -1,4 +1,5 @@
-/* Questions whose answer may never come. Each is asked in a child, which has the doctor's timeout.
+/*
+ * Questions whose answer may never come. Each is asked in a child, which has the doctor's timeout.
  */
 #pragma once
 

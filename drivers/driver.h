@@ -77,8 +77,8 @@ struct channel {
 	struct gpudx_address local;
 	uint64_t burst_bytes;
 	uint64_t stage_bytes; /* of host memory beside the ring, for the tenant's quota */
-	bool direct;   /* the device itself reads or writes the kind of memory that the tenant chose
-			*/
+	/* The device itself reads or writes the kind of memory that the tenant chose. */
+	bool direct;
 	char why[192]; /* why no better path was taken */
 };
 
@@ -88,8 +88,8 @@ struct channel_request {
 	struct channel *from;
 	uid_t user;      /* different users share a port only by multicast or FANOUT_TO_ALL_USERS */
 	bool is_for_gpu; /* kernels use the queue, wherever its data lies */
-	uint64_t send_rate; /* tx: policy's, in payload bytes a second, or 0; the worker enforces it
-			     */
+	/* For tx: policy's, in payload bytes a second, or 0; the worker enforces it. */
+	uint64_t send_rate;
 };
 
 enum poll_result {
@@ -124,7 +124,8 @@ struct driver {
 	/* Its RMA queues, or NULL. All that follows is for packet queues alone. */
 	const struct rma_driver *rma;
 
-	/* Whether a configured device takes a URL of this scheme. The default one takes the rest.
+	/*
+	 * Whether a configured device takes a URL of this scheme. The default one takes the rest.
 	 */
 	bool (*claims)(const struct device *device, const struct url *url,
 		       enum direction direction);

@@ -59,7 +59,8 @@ static size_t copy_plain(const char *from, size_t size, char **to)
 	return 1;
 }
 
-/* Copies the next line without its indent, comment or end. `to` has room for `longest` and a NUL.
+/*
+ * Copies the next line without its indent, comment or end. `to` has room for `longest` and a NUL.
  */
 static int take_line(struct reader *r, char *to, size_t longest, size_t *ret_indent)
 {

@@ -1,4 +1,5 @@
-/* The standard layouts: dense matrices, halos, DDTBench's applications scaled up, and LLM serving.
+/*
+ * The standard layouts: dense matrices, halos, DDTBench's applications scaled up, and LLM serving.
  */
 #include "datatype_layouts.h"
 

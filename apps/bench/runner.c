@@ -130,7 +130,8 @@ static _Noreturn void child_main(const struct progress *progress)
 		if (i + 1 < progress->count)
 			runner_send("done", json_true());
 	}
-	/* The last case is done only once the process has ended well, sanitizers' checks included.
+	/*
+	 * The last case is done only once the process has ended well, sanitizers' checks included.
 	 */
 	exit(0);
 }

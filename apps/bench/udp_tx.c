@@ -42,7 +42,8 @@ static void open_queue(struct stream *stream, struct gpudx_tenant *tenant)
 	char url[64];
 
 	options.max_packet = stream->shape.size;
-	/* In a ring smaller than the window, the tenant waits for slots and seldom for the reader.
+	/*
+	 * In a ring smaller than the window, the tenant waits for slots and seldom for the reader.
 	 */
 	if (!options.slots && !options.ring_bytes)
 		for (options.slots = 2; 4 * options.slots <= stream->flow->window;)

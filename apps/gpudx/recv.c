@@ -52,7 +52,8 @@ static void set_limit(struct receiver *r, uint64_t packets)
 		gpudx_stream_finish(r->stream, r->limit > r->seen ? r->limit : 0);
 }
 
-/* Comes after each wait. Silence counts only if that found nothing, since writing takes time too.
+/*
+ * Comes after each wait. Silence counts only if that found nothing, since writing takes time too.
  */
 static int look_up(struct receiver *r, bool found_nothing)
 {

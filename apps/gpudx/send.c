@@ -82,7 +82,8 @@ static uint64_t wait_until(struct sender *s, uint64_t due)
 	return now;
 }
 
-/* Returns how many of the packets it sent. A reserved packet names no peer, so it goes to the URL.
+/*
+ * Returns how many of the packets it sent. A reserved packet names no peer, so it goes to the URL.
  */
 static int send_some(struct sender *s, const struct gpudx_packet *from, int count)
 {

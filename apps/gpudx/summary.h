@@ -24,7 +24,8 @@ struct outcome {
 	const struct sink *sink;          /* or NULL */
 };
 
-/* Notes how a wait of the library's has ended the run, and says so unless that is as it should be.
+/*
+ * Notes how a wait of the library's has ended the run, and says so unless that is as it should be.
  */
 void outcome_end(struct outcome *outcome, int status);
 

@@ -1,4 +1,5 @@
-/* Turns the bytes of a capture or a VDIF file into packets. It knows nothing of rings or threads.
+/*
+ * Turns the bytes of a capture or a VDIF file into packets. It knows nothing of rings or threads.
  */
 #pragma once
 

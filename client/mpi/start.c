@@ -41,7 +41,8 @@ static int posting_keep(struct posting *posting, int result, const MPI_Request *
 
 	if (!p || result != MPI_SUCCESS)
 		return result;
-	/* Sends that complete at once may all share one handle, so they must not be in the table.
+	/*
+	 * Sends that complete at once may all share one handle, so they must not be in the table.
 	 */
 	if (p->flags == PENDING_SENDS)
 		PMPI_Request_get_status(*request, &done, MPI_STATUS_IGNORE);

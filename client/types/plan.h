@@ -37,8 +37,8 @@ struct part {
 	int64_t displacement;
 	uint64_t start; /* packed */
 	uint64_t block;
-	uint64_t run; /* the mean length of its runs: more than the block if that is a table's word
-		       */
+	/* The mean length of its runs: more than the block if that is a table's word. */
+	uint64_t run;
 	unsigned step_count;
 	struct step steps[PART_STEPS]; /* outermost first */
 };

@@ -10,10 +10,10 @@
 #define MAX_BYTES (2 * GiB)
 #define DEFAULT_TIMEOUT_NS (5 * GPUDX_SECOND)
 #define MIN_TIMEOUT_NS (10 * GPUDX_MS)
-#define MAX_TIMEOUT_NS (20 * GPUDX_SECOND) /* a drop may wait so long, and its caller waits 30 s   \
-					    */
-#define PAGE (64 * KiB)                    /* the largest that a host has */
-#define TYPICAL_OPERATION (64 * KiB)       /* sizes the batches of a paced queue */
+/* A drop may wait so long, and its caller waits 30 s. */
+#define MAX_TIMEOUT_NS (20 * GPUDX_SECOND)
+#define PAGE (64 * KiB)              /* the largest that a host has */
+#define TYPICAL_OPERATION (64 * KiB) /* sizes the batches of a paced queue */
 
 static struct device_slot *first_allowed(const struct tenant *t)
 {

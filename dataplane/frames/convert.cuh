@@ -200,8 +200,7 @@ __device__ __forceinline__ void copy_body(team t, body b)
 }
 /* NOLINTEND(bugprone-implicit-widening-*) */
 
-/* NOLINTBEGIN(clang-analyzer-core.*): it knows no min(), so misses that an empty move is left out
- */
+/* NOLINTBEGIN(clang-analyzer-core.*): without min(), it misses that an empty move is skipped */
 __device__ __forceinline__ bool convert_body(team t, coding c, gpudx_sample type, body b)
 {
 	if (!b.from) {

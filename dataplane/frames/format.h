@@ -43,7 +43,8 @@ void format_free(struct format *format);
 /* Whether its packets say nothing of their place, which is then that in their one source. */
 bool format_is_raw(const struct format *format);
 
-/* For format_parse(), once format_learn() has returned 1. It changes only in the two calls below.
+/*
+ * For format_parse(), once format_learn() has returned 1. It changes only in the two calls below.
  */
 const struct parser *format_parser(const struct format *format);
 

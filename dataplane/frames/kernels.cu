@@ -129,7 +129,8 @@ GPUDX_KERNEL(frames_survey, survey_args, MAX_GROUP)
 	args.parcels[index] = { is_data ? p.data + s.start : nullptr, bit };
 	__syncthreads();
 
-	/* Only the words that the CPU will read, since it has to fetch each line that is written.
+	/*
+	 * Only the words that the CPU will read, since it has to fetch each line that is written.
 	 */
 	uint32_t used = min((uint32_t)found.high - (uint32_t)found.low, GROUP_GRAINS - 1U) / 64 + 2;
 

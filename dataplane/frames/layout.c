@@ -114,7 +114,8 @@ static int lay_out(const struct geometry *g, const struct gpudx_stream_options *
 	return 0;
 }
 
-/* A frame is one cell, with room for many payloads. Its grain is the fewest bytes of whole samples.
+/*
+ * A frame is one cell, with room for many payloads. Its grain is the fewest bytes of whole samples.
  */
 static int lay_out_by_timestamp(const struct geometry *packet,
 				const struct gpudx_stream_options *options, struct layout *ret,

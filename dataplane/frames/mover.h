@@ -1,4 +1,5 @@
-/* The processor that holds frames and writes payloads into them: the CPU at once, or a GPU later.
+/*
+ * The processor that holds frames and writes payloads into them: the CPU at once, or a GPU later.
  */
 #pragma once
 
@@ -7,7 +8,8 @@
 
 struct mover;
 
-/* Payload bytes. A GPU reads them in place if they last until the ticket is done, or else a copy.
+/*
+ * Payload bytes. A GPU reads them in place if they last until the ticket is done, or else a copy.
  */
 struct payload {
 	const uint8_t *host;
@@ -17,7 +19,8 @@ struct payload {
 struct mover_ops {
 	int (*prepare)(struct mover *mover, const struct geometry *geometry,
 		       const struct grid *grid, enum gpudx_sample type, struct error *error);
-	/* Converts `size` bytes; with no payload, writes as many zeros. Moves may run in any order.
+	/*
+	 * Converts `size` bytes; with no payload, writes as many zeros. Moves may run in any order.
 	 */
 	void (*move)(struct mover *mover, uint8_t *to, struct payload from, uint32_t size);
 

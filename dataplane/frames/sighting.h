@@ -64,7 +64,8 @@ struct geometry {
 	/* A cell's samples, complex ones counted once; time first. Valid with a coding. */
 	uint32_t axes;
 	int64_t shape[GPUDX_FRAME_MAX_AXES - 2];
-	/* NumPy's name for those samples if the stream itself states it. Else raw frames are bytes.
+	/*
+	 * NumPy's name for those samples if the stream itself states it. Else raw frames are bytes.
 	 */
 	char raw_dtype[8];
 };

@@ -96,7 +96,8 @@ ERRAND_STEP int errand_settle(const struct site *site, uint64_t *mark)
 	*mark = 0;
 	if ((int32_t)(gpudx_dev_load32(&site->q->state->channels[channel].done) - seq) > 0)
 		return 0;
-	/* After 2^31 slots an old mark looks new. A flush after it shows that, or else answers it.
+	/*
+	 * After 2^31 slots an old mark looks new. A flush after it shows that, or else answers it.
 	 */
 	span = site_mark(site, channel);
 	if (span.count < 0)

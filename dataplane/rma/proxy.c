@@ -534,7 +534,8 @@ bool proxy_recover(struct proxy *p)
 		if (c->oldest != c->open)
 			return false;
 	for (struct proxy_channel *c = p->channels; c < p->channels + p->channel_count; c++) {
-		/* A thread that saw the fault left its slot empty, and others may lie behind that.
+		/*
+		 * A thread that saw the fault left its slot empty, and others may lie behind that.
 		 */
 		empty_ring(p, c);
 		PUBLISH(c->shared->done, c->head);

@@ -42,7 +42,8 @@ static __device__ int site_await(const site *site, uint32_t channel, uint32_t se
 static_assert(sizeof(errands_args) <= 4096 && sizeof(carry_args) <= 4096,
 	      "the limit before CUDA 12.1");
 
-/* A lane for each errand. All have posted before any waits, since the peers wait for those posts.
+/*
+ * A lane for each errand. All have posted before any waits, since the peers wait for those posts.
  */
 GPUDX_KERNEL(rma_errands, errands_args, ERRANDS_A_LAUNCH)
 {
@@ -104,7 +105,8 @@ GPUDX_KERNEL(rma_carry, carry_args, CARRY_THREADS)
 	} else if (packed.first) {
 		move_span(typed, packed, at, end, lane, 32);
 	} else if (lane == 0 && !gpudx_dev_load32(&args.q.state->status)) {
-		/* The daemon knows why the bytes are out of reach, and faults the queue with that.
+		/*
+		 * The daemon knows why the bytes are out of reach, and faults the queue with that.
 		 */
 		provoke(&args.q, args.how, args.scratch, load.packed + load.size - 1);
 		typed_fault(&args.q, -EBADF);

@@ -103,7 +103,8 @@ GPUDX_KERNEL(types_settle, settle_args, SETTLE_THREADS)
 GPUDX_KERNEL(types_walk, walk_args, HALF_SM)
 {
 	using gpudx::detail::in_layout;
-	/* From both ends inwards: short runs are slow, and a triangle's would otherwise come last.
+	/*
+	 * From both ends inwards: short runs are slow, and a triangle's would otherwise come last.
 	 */
 	uint64_t block = blockIdx.x % 2 ? gridDim.x - 1 - blockIdx.x / 2 : blockIdx.x / 2;
 	uint64_t at = (block * JOB_THREADS + threadIdx.x) / 32 * args.span;

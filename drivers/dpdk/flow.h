@@ -1,4 +1,5 @@
-/* Flow rules, all of one shape: UDP to an address and port. Each call needs the port's `control`.
+/*
+ * Flow rules, all of one shape: UDP to an address and port. Each call needs the port's `control`.
  */
 #pragma once
 

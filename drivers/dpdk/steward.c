@@ -204,7 +204,8 @@ static void serve(struct steward *s)
 
 	while (!port_is_gone(&a->port)) {
 		uint64_t polls = s->polls;
-		/* Without a TAP or interrupts, frames matter only to workers, which poll for them.
+		/*
+		 * Without a TAP or interrupts, frames matter only to workers, which poll for them.
 		 */
 		bool sorts = has_tap || s->interrupts >= 0, moved = sorts && sort(s, false);
 
@@ -368,7 +369,8 @@ struct adapter *adapter_start(const struct device *device)
 	a->device = device;
 	a->tap.fd = -1;
 	a->sorter.ops = &sorter_ops;
-	/* Now, so that the first tenant's URL finds the addresses. The steward tells of a failure.
+	/*
+	 * Now, so that the first tenant's URL finds the addresses. The steward tells of a failure.
 	 */
 	open_interface(a, &error);
 	if (eal_prepare(device, device_setting(device, "eal"), &error) < 0 || spawn(a, &error) < 0)

@@ -257,7 +257,8 @@ bool works_reap(struct srd_queue *s)
 	    (count < 0 || (needs_flush(s, completions, count) && !memory_flush(s->flushed_gpu))))
 		break_down(s);
 	for (const struct ibv_wc *c = completions; c < completions + MAX(count, 0); c++) {
-		/* A write with immediate data takes a buffer too, and leaves an old message in it.
+		/*
+		 * A write with immediate data takes a buffer too, and leaves an old message in it.
 		 */
 		bool is_message = c->status == IBV_WC_SUCCESS && c->opcode == IBV_WC_RECV;
 

@@ -34,7 +34,8 @@ static int query(struct fabric_queue *f, const struct fabric_options *o, const c
 
 	if (!hints)
 		return -FI_ENOMEM;
-	/* Or efa would join this host's queues by shared memory, with signal handlers of its own.
+	/*
+	 * Or efa would join this host's queues by shared memory, with signal handlers of its own.
 	 */
 	hints->caps = FI_MSG | (strcasecmp(provider, "efa") == 0 ? FI_REMOTE_COMM : 0);
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;

@@ -44,7 +44,8 @@ static enum drop_cause judge(const struct fpga_queue *q, const struct tx_entry *
 		return e->refusal;
 	if (e->kind == GPUDX_TX_TO_PEER)
 		return DROP_UNREACHABLE;
-	/* No length would hang the engine, and it would pad part of a word with what lies behind.
+	/*
+	 * No length would hang the engine, and it would pad part of a word with what lies behind.
 	 */
 	if (q->link.is_looping ? e->size != q->link.buffer_bytes
 			       : !e->size || e->size & (q->tx.word_bytes - 1))

@@ -15,7 +15,8 @@ struct precedent {
 	struct datagram d;
 };
 
-/* What the NIC vouches for may differ from frame to frame. `headers` is the copy that was parsed.
+/*
+ * What the NIC vouches for may differ from frame to frame. `headers` is the copy that was parsed.
  */
 static inline void precedent_set(struct precedent *p, const uint8_t *headers,
 				 const struct datagram *d, bool is_ip_verified,

@@ -1,4 +1,5 @@
-/* Questions to the kernel about links, routes and neighbours. Each blocks, and gives 0 or -errno.
+/*
+ * Questions to the kernel about links, routes and neighbours. Each blocks, and gives 0 or -errno.
  */
 #pragma once
 

@@ -5,9 +5,8 @@
 #include "drivers/net/datagram.h"
 
 #define LOOK_AHEAD 8U
-#define WRITE_AHEAD                                                                                \
-	16U /* small packets; the tenant has read these lines, so they are elsewhere               \
-	     */
+/* In small packets. The tenant has read these lines, so they are elsewhere. */
+#define WRITE_AHEAD 16U
 #define ALIGNMENT 64
 #define PLAIN_V4_HEADERS (ETHERNET_BYTES + IPV4_BYTES + UDP_BYTES)
 #define MAIL_A_POLL (4 * SORTER_BURST)

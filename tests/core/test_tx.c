@@ -282,7 +282,8 @@ static void *send_numbers(void *argument)
 			usleep(100);
 		s->status = gpudx_reserve(s->tx, &packet, 1, PATIENCE);
 		if (s->status == 1) {
-			/* Shows TSan the order that the daemon gives to a slot's successive owners.
+			/*
+			 * Shows TSan the order that the daemon gives to a slot's successive owners.
 			 */
 			handovers[packet.seq % 16]++;
 			pattern_fill(packet.data, s->first + i, packet.size);

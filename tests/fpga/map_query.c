@@ -1,4 +1,5 @@
-/* Usage: fpga-map FILE NAME... Prints what a register map says of each name, or why it is refused.
+/*
+ * Usage: fpga-map FILE NAME... Prints what a register map says of each name, or why it is refused.
  */
 #include <inttypes.h>
 #include <stdio.h>

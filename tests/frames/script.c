@@ -3,7 +3,8 @@
 #include "tests/harness/check.h"
 #include "tests/harness/pattern.h"
 
-/* A sender that restarts is left in peace for this many packets, so that there is no doubt of it.
+/*
+ * A sender that restarts is left in peace for this many packets, so that there is no doubt of it.
  */
 #define PEACE 80
 
@@ -98,7 +99,8 @@ static void shuffle(struct author *a, size_t from, size_t to)
 	}
 }
 
-/* The first frame keeps to itself, and the next packets to their order, or the start is in doubt.
+/*
+ * The first frame keeps to itself, and the next packets to their order, or the start is in doubt.
  */
 static void shuffle_first_stretch(struct author *a)
 {

@@ -1,4 +1,5 @@
-/* Senders of each format, with a geometry that chance picks. They share no code with the parsers.
+/*
+ * Senders of each format, with a geometry that chance picks. They share no code with the parsers.
  */
 #pragma once
 

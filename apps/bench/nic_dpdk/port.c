@@ -127,7 +127,8 @@ static void ring_bell(void *bell)
 	sem_post(bell);
 }
 
-/* net_memif takes its peer's hang-up on DPDK's interrupt thread, and must not be closed meanwhile.
+/*
+ * net_memif takes its peer's hang-up on DPDK's interrupt thread, and must not be closed meanwhile.
  */
 static void await_interrupts(void)
 {

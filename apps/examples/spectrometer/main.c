@@ -32,7 +32,8 @@ static void stop(int number)
 	gpudx_queue_stop(rx); /* NOLINT(bugprone-signal-handler,cert-*): it is safe here */
 }
 
-/* Each `average` spectra make a row. Samples at the frame's end that fill no transform are unused.
+/*
+ * Each `average` spectra make a row. Samples at the frame's end that fill no transform are unused.
  */
 static void add_frame(const struct gpudx_frame *frame, long average)
 {

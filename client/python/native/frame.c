@@ -47,7 +47,8 @@ static PyTypeObject *frame_type;
 
 static void give_back(const struct gpudx_frame *frame)
 {
-	/* A tensor is freed as soon as its last kernel is queued, on a stream that we cannot know.
+	/*
+	 * A tensor is freed as soon as its last kernel is queued, on a stream that we cannot know.
 	 */
 	if (frame->flags & GPUDX_FRAME_ON_GPU)
 		gpudx_frame_release_after(frame, NULL);

@@ -167,7 +167,8 @@ static void observe_rate(struct vdif_parser *v, struct study *study, uint32_t re
 		bool alone = (t == times || t[-1].channel != t->channel) &&
 			     (t + 1 == times + count || t[1].channel != t->channel);
 
-		/* A second's only frame is wild, unless it is where the lesson meets that second.
+		/*
+		 * A second's only frame is wild, unless it is where the lesson meets that second.
 		 */
 		if (!alone || t->channel == v->second) {
 			rolled_over |= t->channel != v->second;

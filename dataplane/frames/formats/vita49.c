@@ -105,7 +105,8 @@ static bool is_wanted(const struct format *format, uint32_t stream)
 /* Reads a field of two words from a context packet. */
 static bool context_field(const struct format *format, struct wire w, uint32_t field, uint64_t *ret)
 {
-	/* Fields follow in the order of their bits, from bit 30. These are two words, others one.
+	/*
+	 * Fields follow in the order of their bits, from bit 30. These are two words, others one.
 	 */
 	const uint32_t wide = 0x3e328000, further_indicators = 0x8e;
 	uint32_t at, present, earlier;

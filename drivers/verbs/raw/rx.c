@@ -93,7 +93,8 @@ static int collect(struct raw_rx *rx, struct arrival *list, uint32_t *count)
 				.is_verified = ibv_wc_read_wc_flags(cq) & IBV_WC_IP_CSUM_OK,
 			};
 		} else if (cq->status == IBV_WC_LOC_LEN_ERR) {
-			/* mlx5 goes on after this. A NIC that stops says so by flushing the rest.
+			/*
+			 * mlx5 goes on after this. A NIC that stops says so by flushing the rest.
 			 */
 			list[(*count)++] = (struct arrival){ .id = id, .is_too_long = true };
 		} else if (cq->status == IBV_WC_WR_FLUSH_ERR) {

@@ -1,4 +1,5 @@
-/* A flow rule, in the form that ibv_create_flow(3) takes: its specifications follow with no gaps.
+/*
+ * A flow rule, in the form that ibv_create_flow(3) takes: its specifications follow with no gaps.
  */
 #include "dataplane/headers.h"
 #include "drivers/net/group.h"

@@ -21,9 +21,7 @@
 #define GPUDX_EFA_STRAY 0xff
 
 /* Counts of requests, which only grow, in a queue's `indices`. */
-#define GPUDX_EFA_ADMITTED(q)                                                                      \
-	(&(q)->indices[0][0]) /* have room; briefly, also some that do not                         \
-			       */
+#define GPUDX_EFA_ADMITTED(q) (&(q)->indices[0][0]) /* have room; briefly, some more */
 #define GPUDX_EFA_NUMBERED(q) (&(q)->indices[0][1])
 #define GPUDX_EFA_RETIRED(q) (&(q)->indices[0][2]) /* complete, as are all before them */
 #define GPUDX_EFA_ERROR(q) (&(q)->indices[0][3])   /* no count: tag:24 | status:8, or 0 */

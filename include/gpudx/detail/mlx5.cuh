@@ -24,7 +24,8 @@
 namespace gpudx::detail::mlx5
 {
 
-/* What struct gpudx_raw_queue's `indices` hold. Those that are polled keep off the others' lines.
+/*
+ * What struct gpudx_raw_queue's `indices` hold. Those that are polled keep off the others' lines.
  */
 struct counters {
 	alignas(128) uint64_t claimed; /* entries, with claims that are about to be given back */
@@ -125,7 +126,8 @@ __device__ __forceinline__ void write_alone(const gpudx_raw_geometry &g, const g
 		write_segment(g, r, index, flags, segment);
 }
 
-/* A WQE for each lane. Across PCIe, a whole warp takes consecutive segments, to send whole lines.
+/*
+ * A WQE for each lane. Across PCIe, a whole warp takes consecutive segments, to send whole lines.
  */
 __device__ __forceinline__ void write_together(const gpudx_raw_geometry &g,
 					       const gpudx_raw_request &mine, uint32_t first,
@@ -201,7 +203,8 @@ __device__ __forceinline__ void publish(counters *c, const gpudx_raw_geometry &g
 {
 	uint64_t share = tally_at(end) - tally_at(first);
 
-	/* Each group fences its own WQEs, so all that the tally counts is within the NIC's reach.
+	/*
+	 * Each group fences its own WQEs, so all that the tally counts is within the NIC's reach.
 	 */
 	fence_for(g);
 	while (is_before((uint32_t)(bell >> 32), quarter_of(g, first))) {

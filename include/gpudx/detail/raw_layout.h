@@ -47,7 +47,8 @@ struct gpudx_raw_geometry {
 	uint8_t entry_bits, completion_bits;
 };
 
-/* In the poster's own memory. Its NIC's header gives `indices` their meaning; they start as zeros.
+/*
+ * In the poster's own memory. Its NIC's header gives `indices` their meaning; they start as zeros.
  */
 struct __attribute__((aligned(128))) gpudx_raw_queue {
 	struct gpudx_raw_geometry geometry;

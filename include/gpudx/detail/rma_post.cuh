@@ -154,7 +154,8 @@ __device__ __forceinline__ gpudx_span post_slot(const gpudx_rma_descriptor &q, c
 				     payload, (uint32_t)slot.head & GPUDX_SLOT_SIZE_MASK);
 			fence_system();
 		}
-		/* Served lanes must not wait for the rest: those may need these slots to be read.
+		/*
+		 * Served lanes must not wait for the rest: those may need these slots to be read.
 		 */
 		__syncwarp(group);
 		write_slots(q, how.channel, span, group, rank, slot);

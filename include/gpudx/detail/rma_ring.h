@@ -107,7 +107,8 @@ GPUDX_INLINE struct gpudx_rma_mapping gpudx_rma_mapping_of(GPUDX_RMA_Q, gpudx_pl
 	return copy;
 }
 
-/* The address of some bytes, if they lie in the mapping and its `flags` are as `wanted`; or NULL.
+/*
+ * The address of some bytes, if they lie in the mapping and its `flags` are as `wanted`; or NULL.
  */
 GPUDX_INLINE char *gpudx_mapping_reach(struct gpudx_rma_mapping m, gpudx_place place, uint64_t size,
 				       uint32_t flags, uint32_t wanted)
@@ -119,7 +120,8 @@ GPUDX_INLINE char *gpudx_mapping_reach(struct gpudx_rma_mapping m, gpudx_place p
 	return (char *)(uintptr_t)(holds ? address : 0);
 }
 
-/* Bytes that the tenant's threads can reach. `wanted` is GPUDX_MAPPING_IMPORT, or 0 for their own.
+/*
+ * Bytes that the tenant's threads can reach. `wanted` is GPUDX_MAPPING_IMPORT, or 0 for their own.
  */
 GPUDX_INLINE char *gpudx_rma_reach(GPUDX_RMA_Q, gpudx_place place, uint64_t size, uint32_t wanted)
 {
@@ -208,7 +210,8 @@ GPUDX_INLINE struct gpudx_span gpudx_rma_claim(GPUDX_RMA_Q, uint32_t channel, ui
 	uint64_t *claim = &q->state->channels[channel].claim, start = 0;
 
 	for (;;) {
-		/* Subtracting unseen saves a trip to the L2 cache when there is room, as is usual.
+		/*
+		 * Subtracting unseen saves a trip to the L2 cache when there is room, as is usual.
 		 */
 		uint32_t status = gpudx_dev_load32(&q->state->status);
 		uint64_t state = gpudx_dev_sub_acquire64(claim, max);

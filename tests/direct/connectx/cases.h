@@ -1,4 +1,5 @@
-/* Cases for the model of a ConnectX. Each runs in a process of its own, since many end in an abort.
+/*
+ * Cases for the model of a ConnectX. Each runs in a process of its own, since many end in an abort.
  */
 #pragma once
 

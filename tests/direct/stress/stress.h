@@ -15,7 +15,8 @@ struct stress_nic {
 	const char *prelude; /* optional: a kernel that runs first, with a thread for each queue */
 	uint32_t bad_key_error, error_mask;
 
-	/* Makes all of `memory` reachable, and fills in `key`, `nic_offset`, `route`, `has_adds`.
+	/*
+	 * Makes all of `memory` reachable, and fills in `key`, `nic_offset`, `route`, `has_adds`.
 	 */
 	void (*open)(void *memory, size_t size, struct stress_args *args);
 	/* Makes a queue of 2^bits entries. Those of different `index` may differ in kind. */

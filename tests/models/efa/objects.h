@@ -92,7 +92,8 @@ struct efa_model_qp {
 	uint16_t number;
 	uint32_t max_batch;
 
-	/* Its own thread's. Requests [0, executed) await their completion, and the rest their turn.
+	/*
+	 * Its own thread's. Requests [0, executed) await their completion, and the rest their turn.
 	 */
 	struct request **requests, *storage;
 	uint32_t executed, held;

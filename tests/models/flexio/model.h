@@ -26,8 +26,7 @@ struct message {
 	enum {
 		CALL,   /* to the child: the RPC's argument, and the handler's */
 		RING,   /* to the host: a queue pair, and its next index */
-		WINDOW, /* to the host: a key, and an address; back: an offset, a size and a memfd
-			 */
+		WINDOW, /* out: a key and an address; back: an offset, a size and a memfd */
 	} kind;
 	uint64_t first, second;
 };

@@ -103,7 +103,8 @@ void table_push(struct engine *engine, uint32_t high, uint32_t low, uint32_t upp
 void table_check(struct engine *engine, const struct descriptor *descriptor);
 void table_reset(struct engine *engine);
 const struct descriptor *table_peek(const struct engine *engine);
-/* Takes the first descriptor out, and in loop mode puts it in again. It still counts in the level.
+/*
+ * Takes the first descriptor out, and in loop mode puts it in again. It still counts in the level.
  */
 struct descriptor table_take(struct engine *engine);
 void table_retire(struct engine *engine, const struct descriptor *descriptor);

@@ -1,4 +1,5 @@
-/* The threads that poll the UARs: without rest while there is work, and seldom when there is none.
+/*
+ * The threads that poll the UARs: without rest while there is work, and seldom when there is none.
  */
 #include <pthread.h>
 #include <signal.h>
