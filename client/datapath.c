@@ -162,6 +162,12 @@ int gpudx_send(struct gpudx_queue *tx, const struct gpudx_packet *packets, unsig
 
 	if (check(tx, true, 1) < 0)
 		return -EINVAL;
+	/* One look a call is enough to catch a program that sends what it received. */
+	if (count && (uintptr_t)packets->data - (uintptr_t)tx->ring.data >=
+			     (uint64_t)tx->ring.stride << tx->ring.slot_bits)
+		return fail(last_error(), EINVAL,
+			    "only this queue's own buffers can be sent: take one with "
+			    "gpudx_reserve(), and copy the payload into it");
 	/* Last first: the daemon takes them in order, so it finds the whole batch at once. */
 	while (count--) {
 		gpudx_tx_send(&tx->ring, &packets[count]);

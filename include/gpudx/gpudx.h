@@ -192,7 +192,7 @@ int gpudx_reserve(struct gpudx_queue *tx, struct gpudx_packet *packets, unsigned
 
 /*
  * Sends reserved packets. One with a `time_ns` waits until then, as do those behind it. One with
- * too large a `size` is dropped, and -EMSGSIZE returned.
+ * too large a `size` is dropped, and -EMSGSIZE returned. Do not change their `data`.
  */
 int gpudx_send(struct gpudx_queue *tx, const struct gpudx_packet *packets, unsigned count);
 

@@ -24,6 +24,18 @@ TEST(packets_of_every_size_leave_whole)
 	assert_true(udp_is_empty(fd));
 }
 
+TEST(a_received_packet_is_not_sent)
+{
+	struct gpudx_queue *rx = open_rx(ANY_PORT, NULL), *tx = open_tx(info_of(rx).url, NULL);
+	struct gpudx_packet packet;
+
+	send_packet(tx, 0, 64, OWN_DESTINATION);
+	assert_int_equal(gpudx_recv(rx, &packet, 1, PATIENCE), 1);
+	assert_fails(gpudx_send(tx, &packet, 1), EINVAL, "gpudx_reserve()");
+	send_packet(tx, 1, 64, OWN_DESTINATION);
+	assert_int_equal(flushed_stats(tx).packets, 2);
+}
+
 /* A socket with UDP_GRO gets each GSO send as one datagram. Returns how many sends there were. */
 static unsigned count_sends(const char *query, uint32_t room, const uint32_t *sizes, unsigned count)
 {

@@ -248,7 +248,8 @@ TEST(a_connection_is_drained_before_it_is_destroyed)
 {
 	meet(0, 0, PATIENT_TIMEOUT_MS);
 	assert_ok(gpudx_rma_disconnect(a.q, a.peer));
-	assert_int_equal(nic->count.drains, 1);
+	/* The other end, on the same device, may have heard the goodbye by now. */
+	assert_in_range(nic->count.drains, 1, 2);
 }
 
 TEST(a_fatal_event_faults_the_queue)
