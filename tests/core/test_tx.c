@@ -334,6 +334,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		daemon_test(packets_of_every_size_leave_whole),
+		daemon_test(a_received_packet_is_not_sent),
 		daemon_test(equal_packets_are_merged_into_few_sends),
 		daemon_test(merging_keeps_every_boundary),
 		daemon_test(a_kernel_without_gso_and_gro_still_serves),
