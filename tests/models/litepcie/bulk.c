@@ -96,28 +96,32 @@ static void copy(const struct engine *engine, const struct transfer *transfer)
 			  length - at < CHUNK_BYTES ? length - at : CHUNK_BYTES);
 }
 
+/* All at once, since the driver polls these words and each store would wait for it. */
 static void retire(struct engine *engine)
 {
 	struct stream *stream =
 		&engine->channel->board->streams[engine->channel->number][engine->direction];
+	uint32_t status = engine->status, freed = 0;
+	uint64_t end = 0;
 
 	for (; engine->completed != engine->issued; engine->completed++) {
 		const struct transfer *transfer =
 			&engine->transfers[engine->completed % BOARD_TABLE_DEPTH];
 
 		if (!transfer->is_done)
-			return;
-		atomic_store_explicit(&stream->bytes, transfer->position + transfer->of.length,
-				      memory_order_relaxed);
-		if (engine->direction == BOARD_READER && !transfer->of.ignores_last)
-			stream->marks += stream->bytes;
-		if (!transfer->of.is_looping)
-			engine->freed++;
+			break;
+		end = transfer->position + transfer->of.length;
+		freed += !transfer->of.is_looping;
 		if (!transfer->of.is_quiet)
 			model_interrupt(engine);
-		table_retire(engine, &transfer->of);
+		status = table_status_after(engine, status, &transfer->of);
 	}
-	engine->is_in_bulk = false;
+	engine->is_in_bulk = engine->completed != engine->issued;
+	if (!end)
+		return;
+	stream->bytes = end;
+	engine->freed += freed;
+	engine->status = status;
 }
 
 bool bulk_will_do(const struct engine *engine)

@@ -107,6 +107,8 @@ const struct descriptor *table_peek(const struct engine *engine);
  * Takes the first descriptor out, and in loop mode puts it in again. It still counts in the level.
  */
 struct descriptor table_take(struct engine *engine);
+uint32_t table_status_after(struct engine *engine, uint32_t status,
+			    const struct descriptor *descriptor);
 void table_retire(struct engine *engine, const struct descriptor *descriptor);
 
 /* packets.c */

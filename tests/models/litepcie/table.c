@@ -75,10 +75,9 @@ struct descriptor table_take(struct engine *engine)
 	return descriptor;
 }
 
-void table_retire(struct engine *engine, const struct descriptor *descriptor)
+uint32_t table_status_after(struct engine *engine, uint32_t status,
+			    const struct descriptor *descriptor)
 {
-	uint32_t status = atomic_load_explicit(&engine->status, memory_order_relaxed);
-
 	if (descriptor->is_looping && descriptor->is_first) {
 		status = (status & 0xffff0000) + (engine->has_lapped ? 0x10000 : 0);
 		engine->has_lapped = true;
@@ -88,5 +87,10 @@ void table_retire(struct engine *engine, const struct descriptor *descriptor)
 	} else {
 		status++;
 	}
-	atomic_store_explicit(&engine->status, status, memory_order_release);
+	return status;
+}
+
+void table_retire(struct engine *engine, const struct descriptor *descriptor)
+{
+	engine->status = table_status_after(engine, engine->status, descriptor);
 }
