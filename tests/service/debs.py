@@ -22,7 +22,8 @@ def folder():
     need("dpkg-buildpackage", "dh")
     target = ROOT / "build/test-packages"
     shutil.rmtree(target, ignore_errors=True)
-    env = {**os.environ, "DEB_BUILD_PROFILES": "pkg.gpudx.nocuda"}
+    quick = {"DEB_BUILD_PROFILES": "pkg.gpudx.nocuda", "DEB_CFLAGS_APPEND": "-O1 -g1"}
+    env = {**os.environ, **quick}
     subprocess.run([ROOT / "scripts/package", target], env=env, check=True, timeout=600)
     return target
 

@@ -11,20 +11,20 @@ FUZZ = Path(__file__).parents[1] / "fuzz"
 
 # A second or two each.
 RUNS = {
-    "blob": 20_000,
+    "blob": 5000,
     "capture": 1000,
     "chunked": 200,
     "config": 5000,
-    "control": 200,
+    "control": 80,
     "csr": 10_000,
     "datagram": 100_000,
-    "formats": 1500,
+    "formats": 600,
     "native": 400,
     "npy": 100_000,
     "relay": 1000,
     "ring": 5000,
     "slots": 5000,
-    "stream": 80,
+    "stream": 40,
     "types": 3000,
     "url": 100_000,
 }

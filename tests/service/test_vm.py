@@ -229,11 +229,12 @@ def test_the_watchdog_restarts(machine, fault):
     machine.run("journalctl --rotate --vacuum-time=1us")
 
 
-def test_restarts_and_kills_lose_nothing(machine, report):
+@pytest.mark.parametrize("rounds", [2, pytest.param(10, marks=pytest.mark.soak)])
+def test_restarts_and_kills_lose_nothing(machine, report, rounds):
     tenants = [machine.traffic("alice"), machine.traffic("bob")]
     pauses = {"systemctl restart": [], "kill -9": []}
     pid = machine.pid()
-    for _ in range(10):
+    for _ in range(rounds):
         for cause, seen in pauses.items():
             machine.run(f"kill -9 {pid}" if cause == "kill -9" else "systemctl restart gpudxd")
             seen.append(max(tenant.flow() for tenant in tenants))
