@@ -29,6 +29,7 @@ int hops_open(struct netif *netif, const struct gpudx_address *local, int ttl, s
 	hops->netif = netif;
 	hops->inquiry.local = *local;
 	hops->inquiry.ttl = ttl;
+	hops->inquiry.is_first = true;
 	pthread_mutex_lock(&netif->lock);
 	hops->inquiry.next = netif->inquiries;
 	netif->inquiries = &hops->inquiry;
@@ -94,6 +95,7 @@ static const struct hop *inquire(struct hops *hops, const struct gpudx_address *
 		return NULL;
 	if (state == INQUIRY_ANSWERED) {
 		e = keep_answer(hops);
+		q->is_first &= e->hop.refusal == DROP_LINK_DOWN;
 		atomic_store_explicit(&q->state, INQUIRY_FREE, memory_order_relaxed);
 		/* Even if its era is over, or a restless network would stop the queue. */
 		if (memcmp(e->ip, peer->ip, sizeof(e->ip)) == 0)

@@ -91,7 +91,7 @@ static bool find_neighbour(struct netif *n, struct inquiry *q, const struct rout
 	if (facts.known ? facts.state & NUD_STALE : !sought)
 		rtnl_use_neighbour(n->line, route->iface, &route->next);
 	if (!facts.known && !q->give_up_ms && !(sought && q->was_silent))
-		q->give_up_ms = now_ms() + HOP_PATIENCE_MS;
+		q->give_up_ms = now_ms() + (q->is_first ? FIRST_HOP_PATIENCE_MS : HOP_PATIENCE_MS);
 	memcpy(mac, facts.mac, ETH_ALEN);
 	return facts.known;
 }

@@ -51,3 +51,5 @@ const struct hop *hops_find(struct hops *hops, const struct gpudx_address *peer)
 const struct hop *hops_known(struct hops *hops, const struct gpudx_address *peer);
 
 #define HOP_PATIENCE_MS 100
+/* For a queue's first packet: a new link often loses a request, and the next comes after 1 s. */
+#define FIRST_HOP_PATIENCE_MS 1500

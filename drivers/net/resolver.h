@@ -17,7 +17,7 @@ struct inquiry {
 	_Atomic enum inquiry_state state;
 	struct gpudx_address local, peer;
 	int ttl;
-	bool was_silent;
+	bool was_silent, is_first;
 	uint64_t give_up_ms; /* 0 until the thread has looked */
 
 	struct hop answer;

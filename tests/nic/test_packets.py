@@ -333,12 +333,21 @@ def test_an_oversized_frame_arrives_whole_or_is_counted(wire, device, version):
     assert set(device.drops(rx)) <= {"too_large", "kernel"}
 
 
+def test_a_first_packet_outlasts_a_lost_request_for_its_neighbour(wire, device):
+    far = wire.far_udp("0.0.0.0", 7000)
+    device.tx(url("10.0.0.77", 7000)).send(b"patient")
+    time.sleep(0.3)
+    with wire.far():
+        net.add_address("10.0.0.77")
+    assert far.recv(99) == b"patient"
+
+
 def test_a_silent_neighbour_does_not_stop_the_queue(wire, device):
     far = wire.far_udp(FAR[4])
     tx = device.tx(url(*name_of(far)))
     for number in range(5):
-        tx.send_to(b"lost", ("10.0.0.77", 5000))
         tx.send(b"%d" % number)
+        tx.send_to(b"lost", ("10.0.0.77", 5000))
     assert [far.recv(99) for _ in range(5)] == [b"%d" % number for number in range(5)]
     eventually(lambda: tx.stats().packets + tx.stats().dropped == 10)
     assert device.drops(tx) == ({} if device.driver == "socket" else {"unreachable": 5})
