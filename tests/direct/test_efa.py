@@ -1,6 +1,8 @@
 """The efa driver in the real daemon, over the unmodified libefa and a model that reorders.
 
 GPUDX_CONFORMANCE adds arguments, and GPUDX_GPU_WRAPPER is a command to run the GPU's tests under.
+compute-sanitizer needs `--report-api-errors no`: the library first tries the model's doorbells as
+I/O memory, which fails.
 """
 
 import ctypes
