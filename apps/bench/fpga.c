@@ -183,8 +183,7 @@ static void add_run(struct figures *f, uint32_t size, struct sample from, struct
 
 static void run_ours(uint32_t size, bool is_stamped, struct figures *f)
 {
-	const bool on_gpu = ON_GPU && !is_stamped;
-	struct gpudx_queue_options options = queue_options(on_gpu);
+	struct gpudx_queue_options options = queue_options(ON_GPU && !is_stamped);
 	struct reader r = { .size = size,
 			    .is_stamped = is_stamped,
 			    .tally = shared_alloc(sizeof(*r.tally)) };
@@ -197,7 +196,7 @@ static void run_ours(uint32_t size, bool is_stamped, struct figures *f)
 	snprintf(url, sizeof(url), "fpga://model/0?buffer=%u", size);
 	must_gpudx(gpudx_rx_open(tenant, url, &options, &r.rx), "opening an rx queue");
 	snprintf(f->data, sizeof(f->data), "%s", queue_info(r.rx).data);
-	if (on_gpu)
+	if (ON_GPU && !is_stamped)
 		gpu_start_counter_reader(gpu_descriptor(r.rx), size, r.tally);
 	else
 		thread = thread_start(2, host_tenant, &r);
@@ -209,7 +208,7 @@ static void run_ours(uint32_t size, bool is_stamped, struct figures *f)
 	add_run(f, size, first, take_sample(r.tally, first.buffers));
 
 	gpudx_queue_stop(r.rx);
-	if (on_gpu)
+	if (ON_GPU && !is_stamped)
 		gpu_finish();
 	else
 		thread_join(thread);

@@ -194,7 +194,7 @@ static uint64_t pass_baseline(const struct feed *feed, bool check)
 {
 	uint64_t start = gpudx_now();
 
-	if (!has_baseline(feed->signal))
+	if (!ON_GPU || !has_baseline(feed->signal))
 		return 0;
 	gpu_reorder(feed->signal, feed->scratch, feed->packets, feed->count);
 	if (check)

@@ -109,13 +109,14 @@ static void start_kernel(struct run *run)
 {
 	struct flow_launch launch = { .count = 1, .claim = stream_claim(shape) };
 
+	if (!ON_GPU)
+		return;
 	launch.queues[0] = gpu_descriptor(run->stream.queue);
 	launch.flows[0] = run->stream.flow;
 	run->stream.counters = (unsigned)(settings.blocks * settings.threads / 32);
 	/* The kernel learns from packet -1 where the queue's numbering starts. */
 	STORE(run->cable->feed->limit, 0);
-	if (ON_GPU)
-		gpu_start_flow_reader(&launch);
+	gpu_start_flow_reader(&launch);
 }
 
 static double run_ours(struct cable *cable, uint32_t *window, uint64_t *checked)
