@@ -126,5 +126,8 @@ const struct hop *hops_find(struct hops *hops, const struct gpudx_address *peer)
 
 	if (known)
 		return known;
-	return netif_is_up(hops->netif) ? inquire(hops, peer) : &link_down;
+	/* A new queue asks anyway: the thread may not have heard yet that the link came up. */
+	if (hops->inquiry.is_first || netif_is_up(hops->netif))
+		return inquire(hops, peer);
+	return &link_down;
 }

@@ -24,7 +24,7 @@ CABLE = "cable"
 RTM_DELADDR, RTM_NEWROUTE, RTM_NEWNEIGH, RTM_SETNEIGHTBL, REPLACE = 21, 24, 28, 67, 0x100
 IFLA_ADDRESS, IFLA_MTU, IFLA_LINK = 1, 4, 5
 IFA_F_NODAD, IFF_RUNNING = 2, 0x40
-SIOCGIFFLAGS, SIOCETHTOOL, ETHTOOL_STXCSUM = 0x8913, 0x8946, 0x17
+SIOCGIFFLAGS, SIOCETHTOOL, ETHTOOL_GLINK, ETHTOOL_STXCSUM = 0x8913, 0x8946, 0xA, 0x17
 ETH_P_ALL = 3
 
 each_version = pytest.mark.parametrize("version", [4, 6], ids=["ipv4", "ipv6"])
@@ -102,7 +102,10 @@ def ask_link(call, argument=b""):
 
 
 def is_running():
-    return bool(struct.unpack_from("H", ask_link(SIOCGIFFLAGS))[0] & IFF_RUNNING)
+    """The flag lags behind the carrier by up to a second, so a new TAP has it without one."""
+    command = (c_uint32 * 2)(ETHTOOL_GLINK, 0)
+    ask_link(SIOCETHTOOL, struct.pack("P", ctypes.addressof(command)))
+    return bool(command[1] and struct.unpack_from("H", ask_link(SIOCGIFFLAGS))[0] & IFF_RUNNING)
 
 
 def finish_checksums():
